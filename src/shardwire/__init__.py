@@ -1,0 +1,59 @@
+"""Many protobuf messages at once, as numpy columns; and which device holds what, for a folder of models.
+
+Names load on first use, so that importing the package does not import numba or polars.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from shardwire.batch.core import Batch
+    from shardwire.batch.functions import concat, decode, encode
+    from shardwire.batch.streams import iter_delimited, read_delimited, write_delimited
+    from shardwire.codec.errors import DecodeError, EncodeError
+    from shardwire.columns import Payloads, Ragged, Strings
+    from shardwire.message import Message, message_type
+    from shardwire.sources.extract import extract
+
+_HOMES = {
+    "batch.core": "Batch",
+    "batch.functions": "concat decode encode",
+    "batch.streams": "iter_delimited read_delimited write_delimited",
+    "codec.errors": "DecodeError EncodeError",
+    "columns": "Payloads Ragged Strings",
+    "message": "Message message_type",
+    "sources.extract": "extract",
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+__all__ = [
+    "Batch",
+    "DecodeError",
+    "EncodeError",
+    "Message",
+    "Payloads",
+    "Ragged",
+    "Strings",
+    "concat",
+    "decode",
+    "encode",
+    "extract",
+    "iter_delimited",
+    "message_type",
+    "read_delimited",
+    "write_delimited",
+]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'shardwire' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"shardwire.{_HOME_OF[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

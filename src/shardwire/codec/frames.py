@@ -1,0 +1,149 @@
+"""A stream of length-delimited messages, as a series of blocks."""
+
+import io
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardwire.codec.errors import DecodeError
+from shardwire.codec.inputs import Input, load_nothing
+from shardwire.codec.workspace import Workspace
+from shardwire.columns.arrays import Array, address
+from shardwire.kernels.decode.load import load_frames, read_prefix
+
+_READ_SIZE = 1 << 18
+
+
+def _frame_fault(prefix_size: int, declared: int, available: int) -> str:
+    """Why the stream stops inside a frame. `prefix_size` is as `load_frames` gives it."""
+    if prefix_size < 0:
+        return "the frame's length is not a varint under 2 GiB"
+    if prefix_size == 0:
+        return "the stream ends inside the frame's length"
+    return f"the stream ends inside the frame, which declares {declared} bytes but has {available}"
+
+
+def read_frame(source: Any, type_name: str) -> bytes:
+    """The first message of a buffer, or the next of a file, of which not a byte more is read."""
+    if isinstance(source, io.TextIOBase):
+        raise TypeError("open the file in binary mode")
+    read = source.read if hasattr(source, "read") else _reader(memoryview(source).cast("B"))
+    prefix, prefix_size, declared = b"", 0, 0
+    while prefix_size == 0 and (byte := read(1)):
+        prefix += byte
+        prefix_size, declared = read_prefix(id(prefix))
+    if not prefix and hasattr(source, "read"):
+        raise EOFError("the stream has no more messages")
+    parts, available = [], 0
+    while available < declared and (part := read(min(declared - available, _READ_SIZE))):
+        parts.append(part)
+        available += len(part)
+    if prefix_size <= 0 or available < declared:
+        raise DecodeError(_frame_fault(prefix_size, declared, available), type_name, 0, available, "", "frame 0")
+    return b"".join(parts)
+
+
+def _reader(buffer: memoryview) -> Callable[[int], memoryview]:
+    def read(count: int) -> memoryview:
+        nonlocal buffer
+        part, buffer = buffer[:count], buffer[count:]
+        return part
+
+    return read
+
+
+class Frames:
+    """The unread part of a stream. A buffer is read in place, and a file a window at a time."""
+
+    def __init__(self, source: Any, name: str = "", size: int = 0) -> None:
+        self._file = source if hasattr(source, "readinto") else None
+        self._window: Array = np.frombuffer(b"" if self._file else source, np.uint8)
+        self._address = address(self._window)
+        self.name = name
+        self.size = size or len(self._window)  # 0 if it is not known
+        self.position = 0  # in the stream, of the next frame
+        self.count = 0  # frames loaded
+        self._unread = len(self._window)
+        self._damage = ""
+        self.fault: tuple[str, int] | None = None  # its cause, and the bytes there are of its message
+        self.is_done = False
+
+    def load(self, workspace: Workspace, budget: int) -> None:
+        """Loads at least one frame, unless the stream has none left."""
+        while True:
+            workspace.held = self._window
+            taken, prefix_size, declared = load_frames(workspace.address, budget, self._address, self._unread)
+            if taken:
+                self._address += taken
+                self._unread -= taken
+                self.position += taken
+                self.count += workspace.job.row_count
+                self.is_done = not (self._unread or self._refill(0) or self._damage)
+                return
+            if prefix_size < 0 or not self._refill(prefix_size + declared):
+                break
+        self.is_done = True
+        available = max(self._unread - prefix_size, 0) if prefix_size > 0 else 0
+        if self._unread or self._damage:
+            self.fault = self._damage or _frame_fault(prefix_size, declared, available), available
+
+    def _refill(self, wanted: int) -> bool:
+        """Reads more. The window grows with the bytes that arrive, never by a declared length alone."""
+        if self._file is None:
+            return False
+        kept = filled = self._unread
+        window = np.empty(max(kept + _READ_SIZE, min(wanted, 4 * kept)), np.uint8)
+        start = self._address - address(self._window)
+        window[:kept] = self._window[start : start + kept]
+        read = getattr(self._file, "readinto1", self._file.readinto)  # loses nothing before an error
+        try:
+            while filled < len(window) and (arrived := read(window.data[filled:])):
+                filled += arrived
+        except (EOFError, zlib.error, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            self._damage = f"the compressed stream is damaged: {error}"
+        if filled < len(window):
+            self._file = None
+        self._window, self._address, self._unread = window, address(window), filled
+        return filled > kept
+
+
+class FrameInput(Input):
+    """The next frames of a stream, up to about `limit` bytes."""
+
+    def __init__(self, frames: Frames, limit: int | None = None) -> None:
+        self._frames = frames
+        self._start = frames.position
+        self._limit = limit
+        self.first_frame = frames.count
+
+    def load(self, workspace: Workspace, size: int) -> None:
+        frames, limit = self._frames, self._limit
+        if frames.is_done:
+            load_nothing(workspace)
+        else:
+            frames.load(workspace, min(size, limit - (frames.position - self._start)) if limit else size)
+        self.rows = frames.count - self.first_frame
+        taken = frames.position - self._start
+        expected = min(filter(None, [limit, frames.size and frames.size - self._start]), default=0)
+        self.is_done = frames.is_done or (limit is not None and taken >= limit)
+        self.progress = 1 if self.is_done else min(taken / expected, 0.99) if expected > 0 else 0
+
+    def place(self, error: DecodeError) -> DecodeError:
+        return error.moved(error.row, self._place(self.first_frame + error.row))
+
+    def _place(self, frame: int) -> str:
+        return f"{self._frames.name}: frame {frame}" if self._frames.name else f"frame {frame}"
+
+    def cut_frame(self, type_name: str) -> DecodeError | None:
+        """The error for a last frame that is not whole. Its row follows those loaded."""
+        frames = self._frames
+        if frames.fault is None:
+            return None
+        cause, available = frames.fault
+        return DecodeError(
+            cause, type_name, self.rows, available, "", f"{self._place(frames.count)} at byte {frames.position}"
+        )

@@ -1,0 +1,7 @@
+"""Immutable columns. Kernels trust their offsets, so whatever comes from outside is checked and copied."""
+
+from shardwire.columns.ragged import Ragged
+from shardwire.columns.records import Records, Stored
+from shardwire.columns.strings import Payloads, Strings
+
+__all__ = ["Payloads", "Ragged", "Records", "Stored", "Strings"]

@@ -1,0 +1,115 @@
+"""Small operations on numpy arrays, offsets and row selections."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwire.kernels.strings import gather_ranges
+
+Array = NDArray[Any]
+Rows = slice | Array  # a slice with a step of 1 and its bounds in range, or int64 row numbers in range
+
+
+def frozen(array: Array) -> Array:
+    """A view of an array that nobody else holds. Unlike its owner, it cannot be made writable again."""
+    array.setflags(write=False)
+    if isinstance(array.base, np.ndarray):
+        array.base.setflags(write=False)
+    return array.view()
+
+
+def address(array: Array) -> int:
+    result: int = array.__array_interface__["data"][0]
+    return result
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return frozen(offsets)
+
+
+def lengths_of(items: Sequence[Any]) -> Array:
+    return np.fromiter(map(len, items), np.int64, len(items))
+
+
+def checked_offsets(given: Any, count: int) -> Array:
+    offsets = np.array(given)
+    if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or not len(offsets):
+        raise ValueError("offsets must be a flat array of integers, one longer than the number of rows")
+    if offsets[0] != 0 or offsets[-1] != count:
+        raise ValueError(f"offsets must run from 0 to the {count} values, not from {offsets[0]} to {offsets[-1]}")
+    falls = offsets[1:] < offsets[:-1]
+    if falls.any():
+        raise ValueError(f"offsets must not fall, but do at row {falls.argmax()}")
+    return frozen(offsets.astype(np.int64, copy=False))
+
+
+def exact_array(items: Sequence[Any]) -> Array:
+    """Like `np.array`, but never rounds a large integer or turns a number into text."""
+    array = np.array(items) if len(items) else np.zeros(0, np.int64)
+    if array.dtype.kind in "SU" or (array.dtype.kind == "f" and (np.abs(array) >= 2**53).any()):
+        return np.array(items, object)
+    return array
+
+
+def row_number(key: Any, length: int) -> int | None:
+    """The row that a single integer names, or None for any other kind of key."""
+    if isinstance(key, bool | np.bool_):
+        raise TypeError("a single True or False selects no rows: compare a column to get one for each row")
+    if not isinstance(key, int | np.integer):
+        return None
+    if not -length <= key < length:
+        raise IndexError(f"row {key} is out of range for {length} rows")
+    return int(key) % length
+
+
+def selected_rows(key: Any, length: int) -> Rows:
+    """Checks a slice, a mask or an array of row numbers."""
+    if isinstance(key, slice):
+        start, stop, step = key.indices(length)
+        return slice(start, max(start, stop)) if step == 1 else np.arange(start, stop, step)
+    rows = np.asarray(key.filled(False) if isinstance(key, np.ma.MaskedArray) and key.dtype == bool else key)
+    if rows.ndim != 1 or (rows.dtype.kind not in "biu" and len(rows)):
+        raise TypeError(f"rows are chosen by an integer, slice, mask or integer array, not by {type(key).__name__}")
+    if rows.dtype == bool:
+        if len(rows) != length:
+            raise IndexError(f"the mask has {len(rows)} entries for {length} rows")
+        return np.flatnonzero(rows)
+    if len(rows):
+        row_number(rows.min(), length)
+        row_number(rows.max(), length)
+    rows = rows.astype(np.int64)
+    return np.where(rows < 0, rows + length, rows)
+
+
+def take_lists(values: Any, offsets: Array, rows: Rows) -> tuple[Any, Array]:
+    """The values and offsets of some rows. The values are an array or any column with `_take`."""
+    if isinstance(rows, slice):
+        ends = offsets[rows.start : rows.stop + 1]
+        return take(values, slice(int(ends[0]), int(ends[-1]))), frozen(ends - ends[0])
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
+    taken = offsets_of(lengths)
+    if not isinstance(values, np.ndarray):
+        return values._take(ranges(starts, lengths, taken)), taken
+    result = np.empty(taken[-1], values.dtype)
+    gather_ranges(address(result), address(taken), address(values), address(starts), len(rows), values.itemsize)
+    return frozen(result), taken
+
+
+def ranges(starts: Array, lengths: Array, offsets: Array) -> Array:
+    """`arange(start, start + length)` for each pair, joined."""
+    result: Array = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return result
+
+
+def take(values: Any, rows: Rows) -> Any:
+    return frozen(values[rows]) if isinstance(values, np.ndarray) else values._take(rows)
+
+
+def positions_in_lists(offsets: Array) -> Array:
+    """Each value's place in its own list."""
+    return ranges(np.zeros(len(offsets) - 1, np.int64), np.diff(offsets), offsets)

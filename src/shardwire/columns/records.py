@@ -1,0 +1,152 @@
+"""How a set of messages is stored: a column for each field that occurs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwire.columns.arrays import Array, Rows, frozen, offsets_of, take
+from shardwire.columns.ragged import Ragged
+from shardwire.columns.strings import Strings
+from shardwire.schema import FieldSchema, Selection
+
+
+class Stored(NamedTuple):
+    """One field. What is absent holds zero or nothing, even if the field declares another default.
+
+    A singular message is stored like a repeated one, as a `Ragged` of at most one `Records` row.
+    """
+
+    values: Any
+    present: Array | None = None  # for a number or string that tracks presence; None in a map entry
+
+
+class Records:
+    __slots__ = ("columns", "length", "selection")
+
+    def __init__(self, selection: Selection, length: int, columns: dict[str, Stored]) -> None:
+        self.selection = selection
+        self.length = length
+        self.columns = columns
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.selection, self.length, self.columns)
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for stored in self.columns.values() for part in stored if part is not None)
+
+    def get(self, field: FieldSchema) -> Stored:
+        """The field's column, made up if it never occurs. Pages of zeros cost nothing until read."""
+        if field.name in self.columns:
+            return self.columns[field.name]
+        length = 0 if field.repeated or field.is_message else self.length
+        values: Any
+        if field.is_message:
+            values = Records(self.selection.child(field), 0, {})
+        elif field.is_number:
+            values = _zeros(length, field.dtype)
+        else:
+            values = Strings._trusted(_zeros(0, np.uint8), _zeros(length + 1, np.int64), field.kind == "string")
+        if field.repeated or field.is_message:
+            return Stored(Ragged._trusted(values, _zeros(self.length + 1, np.int64)))
+        has_mask = field.tracks_presence and not self.selection.schema.is_map_entry
+        return Stored(values, _zeros(length, bool) if has_mask else None)
+
+    def has(self, field: FieldSchema) -> Array:
+        values, present = self.get(field)
+        if present is not None:
+            return present
+        if self.selection.schema.is_map_entry and field.tracks_presence:
+            return frozen(np.ones(self.length, bool))
+        # By its bits, a negative zero is not zero.
+        return frozen(values.view(f"u{values.itemsize}") != 0 if isinstance(values, np.ndarray) else values.lengths > 0)
+
+    def read(self, field: FieldSchema) -> Any:
+        """The field as users see it: defaults where absent, and a singular message's row for every row."""
+        values, present = self.get(field)
+        if field.is_message and not field.repeated:
+            return spread(values.values, values.lengths > 0)
+        if field.declared_default is None or present is None:
+            return values
+        if field.is_number:
+            return frozen(np.where(present, values, field.dtype.type(field.default)))
+        with_default = concatenate([values, Strings.from_list([field.default])])
+        return with_default._take(np.where(present, np.arange(self.length), self.length))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read(self.selection.field(name))
+
+    def present(self, name: str) -> Array:
+        return self.has(self.selection.field(name))
+
+    def lists(self, name: str) -> Ragged[Any]:
+        """A repeated field, or a singular message without a row where it is absent."""
+        lists: Ragged[Any] = self.get(self.selection.field(name)).values
+        return lists
+
+    def without(self, *names: str) -> "Records":
+        return Records(self.selection, self.length, {k: v for k, v in self.columns.items() if k not in names})
+
+    def only(self, field: FieldSchema) -> "Records":
+        kept = {field.name: self.columns[field.name]} if field.name in self.columns else {}
+        return Records(self.selection, self.length, kept)
+
+    def _take(self, rows: Rows) -> "Records":
+        columns = {
+            name: Stored(take(values, rows), None if present is None else take(present, rows))
+            for name, (values, present) in self.columns.items()
+        }
+        return Records(self.selection, rows.stop - rows.start if isinstance(rows, slice) else len(rows), columns)
+
+
+def _zeros(count: int, dtype: Any) -> Array:
+    return frozen(np.zeros(count, dtype))
+
+
+def _restore(selection: Selection, length: int, columns: dict[str, Stored]) -> Records:
+    for stored in columns.values():
+        for part in stored:
+            if isinstance(part, np.ndarray):
+                part.setflags(write=False)
+    return Records(selection, length, columns)
+
+
+def spread(column: Any, mask: Array) -> Any:
+    """Puts a column's rows where the mask is true, and empty rows between them."""
+    if len(column) == len(mask):
+        return column
+    if isinstance(column, np.ndarray):
+        result = np.zeros(len(mask), column.dtype)
+        result[mask] = column
+        return frozen(result)
+    if isinstance(column, Records):
+        columns = {
+            name: Stored(spread(values, mask), None if present is None else spread(present, mask))
+            for name, (values, present) in column.columns.items()
+        }
+        return Records(column.selection, len(mask), columns)
+    offsets = frozen(column.offsets[offsets_of(mask)])
+    if isinstance(column, Strings):
+        return Strings._trusted(column.data, offsets, column.is_text)
+    return Ragged._trusted(column.values, offsets)
+
+
+def concatenate(columns: Sequence[Any]) -> Any:
+    """Joins columns of one kind, end to end."""
+    first = columns[0]
+    if isinstance(first, np.ndarray):
+        return frozen(np.concatenate(columns))
+    if isinstance(first, Records):
+        joined = {}
+        for name in dict.fromkeys(name for records in columns for name in records.columns):
+            values, masks = zip(*(records.get(first.selection.fields[name]) for records in columns), strict=True)
+            joined[name] = Stored(concatenate(values), None if masks[0] is None else concatenate(masks))
+        return Records(first.selection, sum(map(len, columns)), joined)
+    offsets = offsets_of(np.concatenate([column.lengths for column in columns]))
+    if isinstance(first, Strings):
+        return Strings._trusted(concatenate([column.data for column in columns]), offsets, first.is_text)
+    return Ragged._trusted(concatenate([column.values for column in columns]), offsets)

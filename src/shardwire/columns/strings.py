@@ -1,0 +1,198 @@
+"""Columns of text or bytes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, overload
+
+import numpy as np
+
+from shardwire.columns.arrays import (
+    Array,
+    Rows,
+    address,
+    checked_offsets,
+    lengths_of,
+    offsets_of,
+    row_number,
+    selected_rows,
+    take_lists,
+)
+from shardwire.kernels.strings import append_strings, find_firsts, first_not_utf8
+
+_SHOWN = 6
+
+
+def as_bytes(item: Any) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
+    raise TypeError(f"expected str or bytes, not {type(item).__name__}")
+
+
+class ByteRows:
+    """Row i is `data[offsets[i]:offsets[i + 1]]`."""
+
+    __slots__ = ("_data", "_is_text", "_offsets")
+    _data: Array
+    _offsets: Array
+    _is_text: bool
+
+    def __init__(self, data: Any, offsets: Any, *, is_text: bool = False) -> None:
+        if isinstance(data, np.ndarray) and (data.dtype != np.uint8 or data.ndim != 1):
+            raise TypeError(f"data must be bytes or a flat uint8 array, not {data.ndim}-dimensional {data.dtype}")
+        self._data = np.frombuffer(data if type(data) is bytes else memoryview(data).tobytes(), np.uint8)
+        self._offsets = checked_offsets(offsets, len(self._data))
+        self._is_text = is_text
+
+    @classmethod
+    def _trusted(cls, data: Array, offsets: Array, is_text: bool = False) -> Self:
+        rows = cls.__new__(cls)
+        rows._data, rows._offsets, rows._is_text = data, offsets, is_text
+        return rows
+
+    @classmethod
+    def from_list(cls, items: Iterable[str | bytes]) -> Self:
+        items = list(items)
+        encoded = list(map(as_bytes, items))
+        is_text = issubclass(cls, Strings) and (not items or any(isinstance(item, str) for item in items))
+        return cls._trusted(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths_of(encoded)), is_text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._data, self._offsets, self._is_text)
+
+    @property
+    def data(self) -> Array:
+        return self._data
+
+    @property
+    def offsets(self) -> Array:
+        return self._offsets
+
+    @property
+    def lengths(self) -> Array:
+        """In bytes."""
+        return np.diff(self._offsets)
+
+    @property
+    def nbytes(self) -> int:
+        return self._data.nbytes + self._offsets.nbytes
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def _take(self, rows: Rows) -> Self:
+        return self._trusted(*take_lists(self._data, self._offsets, rows), self._is_text)
+
+    @overload
+    def __getitem__(self, key: int) -> Any: ...
+    @overload
+    def __getitem__(self, key: slice | Array | list[int] | list[bool]) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        row = row_number(key, len(self))
+        return self._take(selected_rows(key, len(self))) if row is None else self._items(row, 1)[0]
+
+    def _items(self, first: int, count: int) -> list[Any]:
+        items: list[Any] = []
+        append_strings(id(items), address(self._data), address(self._offsets) + 8 * first, count, self._is_text)
+        return items
+
+    def to_list(self) -> list[Any]:
+        """Text that is not UTF-8 comes as `bytes`."""
+        return self._items(0, len(self))
+
+    def _first_not_utf8(self) -> int | None:
+        row = first_not_utf8(address(self._data), address(self._offsets), len(self))
+        return None if row < 0 else row
+
+    def __iter__(self) -> Iterator[Any]:
+        for first in range(0, len(self), 4096):
+            yield from self._items(first, min(4096, len(self) - first))
+
+    def __repr__(self) -> str:
+        shown = [repr(item[:60]) + "…" * (len(item) > 60) for item in self._items(0, min(len(self), _SHOWN))]
+        return f"{type(self).__name__}([{', '.join(shown + ['…'] * (len(self) > _SHOWN))}], rows={len(self):,})"
+
+
+def _restore(kind: type[ByteRows], data: Array, offsets: Array, is_text: bool) -> ByteRows:
+    return kind(data, offsets, is_text=is_text)
+
+
+class Payloads(ByteRows, Sequence[bytes]):
+    """Serialized messages side by side, which also read as a sequence of `bytes`."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Payloads):
+            return np.array_equal(self._offsets, other._offsets) and np.array_equal(self._data, other._data)
+        return self.to_list() == other if isinstance(other, list) else NotImplemented
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+        import pyarrow as pa
+
+        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers).__arrow_c_array__(requested_schema)
+
+
+class Strings(ByteRows):
+    """A column of text or bytes. `==` and `!=` compare row by row."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+    __array_ufunc__ = None  # so that `array == strings` comes here too
+
+    @property
+    def is_text(self) -> bool:
+        return self._is_text
+
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        if isinstance(other, str | bytes):
+            return self.isin([other])
+        if not isinstance(other, Iterable):
+            raise TypeError(f"strings compare with str, bytes or one of those per row, not {type(other).__name__}")
+        strings = other if isinstance(other, Strings) else Strings.from_list(other)
+        if len(strings) != len(self):
+            raise ValueError(f"cannot compare {len(self)} strings with {len(strings)}")
+        equal: Array = self.lengths == strings.lengths
+        rows = np.flatnonzero(equal)
+        ours, theirs = self._take(rows), strings._take(rows)
+        differences = np.flatnonzero(ours._data != theirs._data)
+        equal[rows[np.searchsorted(ours._offsets, differences, "right") - 1]] = False
+        return equal
+
+    def __ne__(self, other: object) -> Array:  # type: ignore[override]
+        return ~(self == other)
+
+    def isin(self, choices: Iterable[str | bytes]) -> Array:
+        if isinstance(choices, str | bytes):
+            raise TypeError("isin takes several strings: use == for one")
+        wanted = Strings.from_list(choices)
+        lengths, wanted_lengths = self.lengths, wanted.lengths
+        found = np.zeros(len(self), bool)
+        for length in np.unique(wanted_lengths).tolist():
+            rows = np.flatnonzero(lengths == length)
+            candidates = wanted._take(np.flatnonzero(wanted_lengths == length))._data
+            kind = f"S{length}"
+            found[rows] = length == 0 or np.isin(self._take(rows)._data.view(kind), candidates.view(kind))
+        return found
+
+    def to_numpy(self) -> Array:
+        """An array of Python objects."""
+        return np.fromiter(self.to_list(), object, len(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.to_numpy(), dtype)
+
+
+def distinct_rows(rows: ByteRows, salts: Array | None = None) -> tuple[Array, Array]:
+    """The first of each set of equal rows, in order, and the number of each row's set.
+
+    Rows with different salts are never equal.
+    """
+    count = len(rows)
+    salts = np.zeros(count, np.int64) if salts is None else np.ascontiguousarray(salts, np.int64)
+    firsts, slots = np.empty(count, np.int64), np.zeros(1 << (count + count // 4 + 1).bit_length(), np.int64)
+    find_firsts(*map(address, (firsts, rows.data, rows.offsets, salts)), count, address(slots), len(slots) - 1)
+    is_first = firsts == np.arange(count)
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts]

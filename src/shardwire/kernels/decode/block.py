@@ -1,0 +1,110 @@
+"""Decodes one block of rows, a level at a time: all messages at one path, then their children."""
+
+from shardwire.kernels.decode.build import build_column, build_elements
+from shardwire.kernels.decode.events import Bucket, new_buckets, report_row, sort_events
+from shardwire.kernels.decode.rare import has_rivals, settle_oneof, sift_enum, sift_extension, sift_map
+from shardwire.kernels.decode.scan import scan
+from shardwire.kernels.decode.wire import copy_tail
+from shardwire.kernels.jit import inline, kernel
+from shardwire.kernels.machine import copy
+from shardwire.kernels.scratch import add_column, column_count, columns_of, release, take
+from shardwire.kernels.structs import Int32s, address_of, view
+from shardwire.kernels.tables import (
+    BYTES,
+    FAULT_SIZE,
+    NONE,
+    SPAN_SIZE,
+    TEXT,
+    Column,
+    Fault,
+    Job,
+    Span,
+    Type,
+)
+
+
+@kernel
+def decode_block(address: int) -> int:
+    """Fills the job's table of columns. Returns the number of bad rows, which are left empty."""
+    job = view(Job, address)
+    copy_tail(job)
+    release(job.table)
+    release(job.faults)
+    release(job.pending)
+    job.fault_of_row = 0
+    bad_rows = 0
+    while True:
+        # Faults surface level by level, when a row is already spread over many columns. So the
+        # block is read again without its bad rows. The first table stays, for the faults' paths.
+        _add_root(job, bad_rows)
+        index = job.root
+        while index < column_count(job):
+            if columns_of(job)[index].input_count:
+                _decode_messages(job, index)
+            index += 1
+        if bad_rows or job.fault_of_row == 0:
+            return bad_rows
+        bad_rows = (job.faults.next - job.faults.start) // FAULT_SIZE
+
+
+@inline
+def _add_root(job: Job, bad_rows: int) -> None:
+    release(job.results)
+    job.root = column_count(job)
+    root = add_column(job, NONE, 0)
+    root.count = root.input_count = job.row_count
+    root.inputs = take(job.pending, SPAN_SIZE * job.row_count)
+    copy(root.inputs, address_of(job.rows), SPAN_SIZE * job.row_count)
+    spans = view(Span, root.inputs)
+    if job.has_refused_rows:
+        for row in range(job.row_count):
+            if spans[row].at < 0:
+                report_row(job, row, 0, -spans[row].at, job.root, NONE)
+                spans[row].at = spans[row].end
+    for index in range(bad_rows):
+        span = spans[view(Fault, job.faults.start)[index].row]
+        span.at = span.end
+
+
+@inline
+def _decode_messages(job: Job, index: int) -> None:
+    column = columns_of(job)[index]
+    kind = job.types[job.fields[column.field].child]
+    fields = job.fields[kind.first_field]
+    release(job.work)
+    buckets = new_buckets(job, kind.field_count)
+    scan(job, index, kind, buckets)
+    if column.owners:
+        _merge_rows(column, kind, buckets)
+    unknown = buckets[kind.field_count - 1]
+    for place in range(kind.field_count):  # Unknown fields come last, when nothing more can join them.
+        field, bucket = fields[place], buckets[place]
+        if bucket.unsorted:
+            sort_events(job, bucket)
+        if bucket.count and field.enum_size:
+            sift_enum(job, field, bucket, unknown)
+        elif bucket.count and field.is_map and not field.skipped:
+            sift_map(job, index, kind.first_field + place, bucket, unknown)
+        elif bucket.count and field.is_extension and not field.skipped:
+            sift_extension(job, index, kind.first_field + place, bucket, unknown)
+    for place in range(kind.field_count):
+        if fields[place].leads_oneof and has_rivals(job, fields, place, buckets, column.count):
+            settle_oneof(job, index, kind, place, buckets, column.count)
+        if buckets[place].count and not fields[place].skipped:
+            build_column(job, index, kind.first_field + place, buckets[place])
+    for child in range(column.first_child, column.first_child + column.child_count):
+        field_index = columns_of(job)[child].field
+        field = job.fields[field_index]
+        if field.repeated and (field.form == TEXT or field.form == BYTES):
+            build_elements(job, child, field_index, buckets[field_index - kind.first_field])
+
+
+@inline
+def _merge_rows(column: Column, kind: Type, buckets: Bucket) -> None:
+    """Events were filed by span. Here several spans are occurrences of one singular message."""
+    owners = view(Int32s, column.owners)
+    for place in range(kind.field_count):
+        bucket = buckets[place]
+        bucket.may_repeat = True
+        for index in range(bucket.count):
+            bucket.events[index].row = owners[bucket.events[index].row]

@@ -1,0 +1,144 @@
+"""Occurrences of fields, sorted into one bucket per field, and the faults met on the way."""
+
+from ctypes import sizeof
+
+from shardwire.kernels.jit import helper, inline
+from shardwire.kernels.machine import copy
+from shardwire.kernels.scratch import take, take_zeros
+from shardwire.kernels.structs import Int32, Int32s, Struct, address_of, view
+from shardwire.kernels.tables import FAULT_SIZE, Fault, Job
+
+
+class Event(Struct):
+    """One occurrence. A run of unpacked varints is one event, with `at == start`: tags included."""
+
+    row: Int32
+    start: Int32  # of the tag
+    at: Int32  # of the contents
+    end: Int32
+
+
+class Bucket(Struct):
+    events: Event
+    count: int
+    capacity: int
+    unsorted: int
+    may_repeat: int  # a row may have several events
+
+
+EVENT_SIZE, BUCKET_SIZE = sizeof(Event), sizeof(Bucket)
+
+
+@inline
+def set_event(event: Event, row: int, start: int, at: int, end: int) -> None:
+    event.row = row
+    event.start = start
+    event.at = at
+    event.end = end
+
+
+@inline
+def copy_event(target: Event, source: Event) -> None:
+    copy(address_of(target), address_of(source), EVENT_SIZE)
+
+
+@helper
+def make_room(job: Job, bucket: Bucket, extra: int) -> None:
+    bucket.capacity = 2 * bucket.count + extra
+    events = take(job.work, bucket.capacity * EVENT_SIZE)
+    copy(events, address_of(bucket.events), bucket.count * EVENT_SIZE)
+    bucket.events = view(Event, events)
+
+
+@inline
+def push(job: Job, bucket: Bucket, row: int, start: int, at: int, end: int) -> None:
+    count = bucket.count
+    if count == bucket.capacity:
+        make_room(job, bucket, 8)
+    if count:
+        last = bucket.events[count - 1]
+        bucket.unsorted |= last.start > start
+        bucket.may_repeat |= last.row >= row
+    set_event(bucket.events[count], row, start, at, end)
+    bucket.count = count + 1
+
+
+@helper
+def append(job: Job, bucket: Bucket, row: int, start: int, at: int, end: int) -> None:
+    """`push`, for callers off the hot path."""
+    push(job, bucket, row, start, at, end)
+
+
+@helper
+def new_buckets(job: Job, count: int) -> Bucket:
+    return view(Bucket, take_zeros(job.work, count * BUCKET_SIZE))
+
+
+@helper
+def sort_events(job: Job, bucket: Bucket) -> None:
+    """Restores wire order, which is also row order, by merging the few sorted stretches."""
+    count = bucket.count
+    events, merged = bucket.events, view(Event, take(job.work, count * EVENT_SIZE))
+    while bucket.unsorted:
+        bucket.unsorted = False
+        done = 0
+        while done < count:
+            bucket.unsorted = done > 0
+            middle = _stretch_end(events, done, count)
+            stop = _stretch_end(events, middle, count)
+            left, right = done, middle
+            for place in range(done, stop):
+                if right == stop or (left < middle and events[left].start < events[right].start):
+                    copy_event(merged[place], events[left])
+                    left += 1
+                else:
+                    copy_event(merged[place], events[right])
+                    right += 1
+            done = stop
+        events, merged = merged, events
+    bucket.events = events
+    bucket.capacity = count
+
+
+@inline
+def _stretch_end(events: Event, first: int, count: int) -> int:
+    stop = min(first + 1, count)
+    while stop < count and events[stop - 1].start <= events[stop].start:
+        stop += 1
+    return stop
+
+
+@helper
+def report_row(job: Job, row: int, offset: int, cause: int, column: int, field: int) -> Fault:
+    """Keeps the earliest fault of each row. Returns its record, which may be an older one."""
+    if job.fault_of_row == 0:
+        job.fault_of_row = take_zeros(job.pending, 4 * job.row_count)
+    numbers = view(Int32s, job.fault_of_row)  # counted from 1
+    if numbers[row] == 0:
+        view(Fault, take_zeros(job.faults, FAULT_SIZE)).offset = offset + 1
+        numbers[row] = (job.faults.next - job.faults.start) // FAULT_SIZE
+    fault = view(Fault, job.faults.start)[numbers[row] - 1]
+    if offset < fault.offset:
+        fault.row = row
+        fault.offset = offset
+        fault.cause = cause
+        fault.column = column
+        fault.field = field
+    return fault
+
+
+@helper
+def report(job: Job, position: int, cause: int, column: int, field: int, declared: int, available: int) -> None:
+    """Blames the row that holds the byte at `position`."""
+    low, high = 0, job.row_count - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if job.rows[middle].end <= position:
+            low = middle + 1
+        else:
+            high = middle
+    offset = position - job.rows[low].at
+    fault = report_row(job, low, offset, cause, column, field)
+    if fault.offset == offset:
+        fault.declared = declared
+        fault.available = available

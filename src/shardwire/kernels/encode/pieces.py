@@ -1,0 +1,173 @@
+"""Writes one field for many rows at once.
+
+Each piece is written front to back, so a wide store may run past its value: what follows
+overwrites the excess, and the last one lands in the region's slack.
+"""
+
+from ctypes import sizeof
+
+import numpy as np
+
+from shardwire.kernels.jit import helper, inline
+from shardwire.kernels.machine import (
+    PACKING_SIZE,
+    bits_of_eight,
+    choose,
+    copy,
+    copy_32,
+    load_byte,
+    pack_short_varints,
+    shift_right,
+    store_word,
+)
+from shardwire.kernels.scratch import shrink_last, take, take_zeros
+from shardwire.kernels.structs import Int64s, Struct, address_of, view
+from shardwire.kernels.tables import GROUP_START, SLACK, VARINT, Field, Region
+from shardwire.kernels.varints import write_varint
+
+# Which rows to write; anything else is the address of a byte for each row.
+EVERY_ROW, NOT_EMPTY = 0, 1
+
+
+class Piece(Struct):
+    """Row i is `data[ends[i]:ends[i + 1]]`. Nothing at or past `limit` may be read."""
+
+    data: int
+    ends: Int64s
+    limit: int
+
+
+PIECE_SIZE = sizeof(Piece)
+
+
+def _packings(tag_size: int) -> bytes:
+    choices = np.arange(256)[:, None]
+    sizes = np.minimum(1 + tag_size + (choices >> np.arange(4) & 1) + 2 * (choices >> np.arange(4, 8) & 1), 4)
+    is_dropped = (np.arange(4) >= sizes[:, :, None]).reshape(256, 16)
+    kept = np.argsort(is_dropped, axis=1, kind="stable").astype(np.uint8)
+    return np.hstack([kept, sizes.cumsum(axis=1).astype(np.int64).view(np.uint8)]).tobytes()
+
+
+_PACKINGS = np.frombuffer(_packings(0) + _packings(1), np.uint8)
+
+
+@inline
+def _open(region: Region, piece: Piece, count: int, most_bytes: int) -> None:
+    piece.ends = view(Int64s, take(region, 8 * (count + 1)))
+    piece.ends[0] = 0
+    piece.data = take(region, most_bytes)
+
+
+@inline
+def _close(region: Region, piece: Piece, size: int) -> None:
+    shrink_last(region, piece.data, size)
+    piece.limit = piece.data + size + SLACK
+
+
+@inline
+def _is_written(which: int, row: int, is_filled: bool) -> bool:
+    return True if which == EVERY_ROW else is_filled if which == NOT_EMPTY else load_byte(which + row) != 0
+
+
+@helper
+def write_numbers(region: Region, piece: Piece, field: Field, values: Int64s, count: int, which: int) -> None:
+    """A tag and a value for each row."""
+    tag, tag_size, fixed_size = field.tag, field.tag_size, 0 if field.wire == VARINT else field.width
+    _open(region, piece, count, count * (tag_size + 10))
+    data, ends, size, all_bits = piece.data, piece.ends, 0, 0
+    for row in range(count):
+        all_bits |= values[row]
+    is_short = shift_right(all_bits, 14) == 0
+    for row in range(count):
+        value = values[row]
+        store_word(data + size, tag)
+        if fixed_size:
+            store_word(data + size + tag_size, value)
+            value_size = fixed_size
+        elif is_short:
+            value_size = 1 + (value >= 0x80)
+            store_word(data + size + tag_size, value + (value & 0x3F80) + (value_size - 1 << 7))
+        else:
+            value_size = write_varint(data + size + tag_size, value)
+        size += choose(_is_written(which, row, value != 0), tag_size + value_size, 0)
+        ends[row + 1] = size
+    _close(region, piece, size)
+
+
+@helper
+def write_varint_list(region: Region, piece: Piece, tag: int, values: Int64s, count: int) -> None:
+    """Every value, eight at a time where they are short. `tag` is one byte, or 0 for none."""
+    tag_size = int(tag != 0)
+    _open(region, piece, count, count * (tag_size + 10))
+    data, ends, size = piece.data, piece.ends, 0
+    packings = np.int64(_PACKINGS.ctypes.data) + tag_size * 256 * PACKING_SIZE
+    for first in range(0, count, 8):
+        group = address_of(values) + 8 * first
+        if first + 8 <= count and shift_right(bits_of_eight(group), 28 - 7 * tag_size) == 0:
+            size = pack_short_varints(data, size, group, tag, packings, address_of(ends) + 8 * (first + 1))
+            continue
+        for index in range(first, min(first + 8, count)):
+            store_word(data + size, tag)
+            size += tag_size + write_varint(data + size + tag_size, values[index])
+            ends[index + 1] = size
+    _close(region, piece, size)
+
+
+@helper
+def regroup(region: Region, piece: Piece, offsets: Int64s, rows: int) -> None:
+    """Makes a piece with a row per item into one with a row per list."""
+    by_item, by_list, first = piece.ends, view(Int64s, take(region, 8 * (rows + 1))), offsets[0]
+    for row in range(rows + 1):
+        by_list[row] = by_item[offsets[row] - first]
+    piece.ends = by_list
+
+
+@helper
+def write_frames(
+    region: Region, piece: Piece, parts: Piece, part_count: int, rows: int, tag: int, tag_size: int, which: int
+) -> int:
+    """For each row: the tag, a length and that row of every part; or, for a group, its two markers.
+
+    With a `tag_size` of 0 there is no tag, and with -1 no length either. `piece` may be one of the
+    parts. Returns the size of the largest row's contents.
+    """
+    ends = view(Int64s, take_zeros(region, 8 * (rows + 1)))  # holds each row's size until it is written
+    for part in range(part_count):
+        part_ends = parts[part].ends
+        for row in range(rows):
+            ends[row + 1] += part_ends[row + 1] - part_ends[row]
+    total = largest = 0
+    for row in range(rows):
+        total += ends[row + 1]
+        largest = max(largest, ends[row + 1])
+    data = target = take(region, total + rows * (2 * tag_size + 10))
+    is_group = tag & 7 == GROUP_START
+    for row in range(rows):
+        start, length = target, ends[row + 1]
+        if tag_size >= 0:
+            store_word(target, tag)
+            target += tag_size
+            if is_group:
+                pass
+            elif length < 0x80:
+                store_word(target, length)
+                target += 1
+            else:
+                target += write_varint(target, length)
+        for part in range(part_count):
+            part_ends = parts[part].ends
+            source, size = parts[part].data + part_ends[row], part_ends[row + 1] - part_ends[row]
+            if size <= 64 and source + 64 <= parts[part].limit:
+                copy_32(target, source)
+                copy_32(target + 32, source + 32)
+            else:
+                copy(target, source, size)
+            target += size
+        if is_group:
+            store_word(target, tag + 1)
+            target += tag_size
+        target = choose(_is_written(which, row, length != 0), target, start)
+        ends[row + 1] = target - data
+    piece.data, piece.ends = data, ends
+    _close(region, piece, target - data)
+    return largest

@@ -1,0 +1,72 @@
+"""Between the 64 bits of a number on the wire and its place in a column."""
+
+from shardwire.kernels.jit import helper, inline
+from shardwire.kernels.machine import shift_right
+from shardwire.kernels.scratch import shrink_last, take
+from shardwire.kernels.structs import Bytes, Int32s, Int64s, address_of, view
+from shardwire.kernels.tables import BOOL, SIGNED, ZIGZAG, Column, Field, Job
+
+
+@inline
+def is_stored_as_read(field: Field) -> bool:
+    return field.width == 8 and field.form != ZIGZAG
+
+
+@inline
+def take_wide(job: Job, field: Field, count: int) -> Int64s:
+    """Room for up to `count` wire values, to be handed to `keep_numbers` before more is taken."""
+    return view(Int64s, take(job.results if is_stored_as_read(field) else job.work, 8 * count))
+
+
+@helper
+def keep_numbers(job: Job, column: Column, wide: Int64s, count: int) -> None:
+    field = job.fields[column.field]
+    column.count = count
+    if is_stored_as_read(field):
+        column.data = address_of(wide)
+        shrink_last(job.results, column.data, 8 * count)
+        return
+    column.data = take(job.results, field.width * count)
+    if field.form == BOOL:
+        flags = view(Bytes, column.data)
+        for index in range(count):
+            flags[index] = wide[index] != 0
+        return
+    if field.form == ZIGZAG:
+        kept_bits = -1 if field.width == 8 else 0xFFFFFFFF
+        target = view(Int64s, column.data) if field.width == 8 else wide
+        for index in range(count):
+            target[index] = shift_right(wide[index] & kept_bits, 1) ^ -(wide[index] & 1)
+    if field.width == 4:
+        narrow = view(Int32s, column.data)
+        for index in range(count):
+            narrow[index] = wide[index]
+
+
+@helper
+def widen(field: Field, data: int, count: int, wide: Int64s) -> None:
+    """The inverse of `keep_numbers`."""
+    if field.width == 1:
+        for index in range(count):
+            wide[index] = view(Bytes, data)[index] != 0
+    elif field.width == 4:
+        kept_bits = -1 if field.form == SIGNED or field.form == ZIGZAG else 0xFFFFFFFF
+        for index in range(count):
+            wide[index] = view(Int32s, data)[index] & kept_bits
+    if field.form == ZIGZAG:
+        signed = view(Int64s, data) if field.width == 8 else wide
+        for index in range(count):
+            wide[index] = signed[index] << 1 ^ signed[index] >> 63
+
+
+@inline
+def is_declared(field: Field, value: int) -> bool:
+    """Whether a closed enum has this value."""
+    low, high = 0, field.enum_size - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if field.enum_values[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return field.enum_values[low] == value

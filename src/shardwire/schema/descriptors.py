@@ -1,0 +1,107 @@
+"""Schemas from the descriptors of Google's protobuf, which is imported only if one is given."""
+
+import contextlib
+import copyreg
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from shardwire.schema.model import FieldSchema, Schema
+
+_TYPE_NAMES = (
+    "double float int64 uint64 int32 fixed64 fixed32 bool string group message bytes uint32 enum "
+    "sfixed32 sfixed64 sint32 sint64"
+)
+_KINDS = dict(enumerate(_TYPE_NAMES.split(), start=1))
+
+# By descriptor identity, as two pools may use one name for different types. A schema holds its
+# descriptor, so the identity is never reused.
+_SCHEMAS: dict[int, Schema] = {}
+
+
+def schema_of(message_type: Any) -> Schema:
+    """The schema of one of our classes, or of a class or descriptor of Google's."""
+    if isinstance(message_type, type):
+        own = getattr(message_type, "__schema__", None)
+        if isinstance(own, Schema):
+            return own
+        message_type = getattr(message_type, "DESCRIPTOR", message_type)
+    if id(message_type) not in _SCHEMAS:
+        if not hasattr(message_type, "fields_by_number"):
+            given = message_type if isinstance(message_type, type | str) else f"a {type(message_type).__name__} object"
+            raise TypeError(f"expected a message class or a protobuf Descriptor, not {given!r}")
+        _SCHEMAS.setdefault(id(message_type), _convert(message_type))
+    return _SCHEMAS[id(message_type)]
+
+
+def _convert(descriptor: Any) -> Schema:
+    fields = [_convert_field(field) for field in descriptor.fields]
+    schema = Schema(descriptor.full_name, fields, is_map_entry=descriptor.GetOptions().map_entry)
+    schema.descriptor = descriptor
+    extensions = map(_convert_field, descriptor.file.pool.FindAllExtensions(descriptor))
+    schema.text_extensions = [replace(field, name=f"[{field.name}]") for field in extensions if field.checks_utf8]
+    return schema
+
+
+def _convert_field(field: Any) -> FieldSchema:
+    kind = _KINDS[field.type]
+    oneof = field.containing_oneof
+    default = None if field.is_repeated or field.message_type else field.default_value
+    is_zero = not default and str(default) != "-0.0"
+    is_closed = kind == "enum" and field.enum_type.is_closed
+    return FieldSchema(
+        field.name,
+        field.number,
+        kind,
+        repeated=field.is_repeated,
+        packed=field.is_packed,
+        tracks_presence=field.has_presence or field.containing_type.GetOptions().map_entry,
+        required=field.is_required,
+        checks_utf8=kind == "string" and _verifies_utf8(field),
+        oneof=oneof.name if oneof and len(oneof.fields) > 1 else None,
+        declared_default=None if is_zero else default,
+        closed_enum=tuple(sorted({value.number for value in field.enum_type.values})) if is_closed else (),
+        find_message=partial(schema_of, field.message_type) if field.message_type else None,
+    )
+
+
+def _verifies_utf8(field: Any) -> bool:
+    features = field._GetFeatures()  # The one feature with no public accessor.
+    return bool(features.utf8_validation == features.VERIFY)
+
+
+def _portable(schema: Schema) -> tuple[Any, ...]:
+    """Pickles a schema: by its class if it is ours, or else with the files that define it."""
+    if schema.descriptor is None:
+        return schema_of, (schema.message_class,)
+    return _restore, (schema.name, _files(schema.descriptor.file), id(schema.descriptor))
+
+
+@cache
+def _files(file: Any) -> tuple[bytes, ...]:
+    imported = [data for dependency in file.dependencies for data in _files(dependency)]
+    return tuple(dict.fromkeys([*imported, file.serialized_pb]))
+
+
+def _restore(name: str, files: tuple[bytes, ...], identity: int) -> Schema:
+    known = _SCHEMAS.get(identity)
+    if known and known.name == name and _files(known.descriptor.file) == files:
+        return known
+    return schema_of(_pool(files).FindMessageTypeByName(name))
+
+
+@cache
+def _pool(files: tuple[bytes, ...]) -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool
+
+    with contextlib.suppress(KeyError):
+        name = descriptor_pb2.FileDescriptorProto.FromString(files[-1]).name
+        if _files(descriptor_pool.Default().FindFileByName(name)) == files:
+            return descriptor_pool.Default()
+    pool = descriptor_pool.DescriptorPool()
+    for data in files:
+        pool.AddSerializedFile(data)
+    return pool
+
+
+copyreg.pickle(Schema, _portable)
