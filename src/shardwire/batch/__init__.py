@@ -1,0 +1,1 @@
+"""Many messages at once: the `Batch`, and every way into and out of it."""

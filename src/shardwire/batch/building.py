@@ -1,0 +1,208 @@
+"""Builds `Records` from the columns that users hand in. Everything is checked, and copied unless immutable."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain, compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwire.batch import casting
+from shardwire.batch.paths import along
+from shardwire.codec.decoding import decode_records
+from shardwire.codec.errors import DecodeError
+from shardwire.codec.inputs import input_of
+from shardwire.columns import Ragged, Records, Stored
+from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
+from shardwire.columns.records import spread
+from shardwire.columns.strings import ByteRows
+from shardwire.message.base import bridge_of, class_of
+from shardwire.message.values import PARTIAL_REASON, checked_value
+from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Selection
+
+
+class Given(NamedTuple):
+    """A value for every row, and which of them count."""
+
+    values: Any
+    present: Array | None
+
+
+class Lists(NamedTuple):
+    """Like a `Ragged`, with values that are still to be checked."""
+
+    values: Any
+    offsets: Array
+
+
+def build_records(
+    selection: Selection, columns: Mapping[str, Any], length: int | None = None, prefix: str = ""
+) -> Records:
+    stored = {}
+    for name, column in columns.items():
+        if column is not None:
+            stored[name] = _stored(selection, selection.field(name), column, prefix + name)
+            rows = len(stored[name].values)
+            if length is not None and rows != length:
+                raise ValueError(f"{prefix}{name} has {rows} rows, but the other columns have {length}")
+            length = rows
+        else:
+            selection.field(name)
+    return _checked(Records(selection, length or 0, stored), prefix)
+
+
+def replace_columns(records: Records, columns: Mapping[str, Any], prefix: str = "") -> Records:
+    selection = records.selection
+    nested: dict[str, dict[str, Any]] = {}
+    for path in columns:
+        first, *rest = selection.schema.walk(path)
+        if rest:
+            if first.name in columns:
+                raise ValueError(f"{prefix}{first.name} and {prefix}{path} overlap: replace one at a time")
+            nested.setdefault(first.name, {})[path.partition(".")[2]] = columns[path]
+    own = {path: column for path, column in columns.items() if "." not in path}
+    stored = {name: kept for name, kept in records.columns.items() if name not in own}
+    stored |= build_records(selection, own, records.length, prefix).columns
+    for name, inner in nested.items():
+        stored[name] = _replace_within(records, selection.field(name), inner, f"{prefix}{name}.")
+    return _checked(Records(selection, records.length, stored), prefix)
+
+
+def _replace_within(records: Records, field: FieldSchema, columns: dict[str, Any], prefix: str) -> Stored:
+    lists = records.get(field).values
+    if not field.repeated:
+        child = replace_columns(records.read(field), columns, prefix)
+        present = lists.lengths > 0
+        for name in {path.partition(".")[0] for path in columns}:
+            present |= child.has(child.selection.field(name))
+        return _singular_messages(child, present)
+    flat = {}
+    for path, column in columns.items():
+        # The new values take the places of the old, which a dotted path shows flattened.
+        old = along(lists.values, path, Records.read)
+        if isinstance(column, list) and column and isinstance(column[0], list):
+            column = Lists(list(chain.from_iterable(column)), offsets_of(lengths_of(column)))
+        if isinstance(column, Ragged | Lists):
+            if not np.array_equal(
+                column.offsets, old.offsets[lists.offsets] if isinstance(old, Ragged) else lists.offsets
+            ):
+                raise ValueError(
+                    f"{prefix}{path}: the lists must keep their lengths; replace {prefix[:-1]} to change them"
+                )
+            column = column.values
+        flat[path] = Lists(column, old.offsets) if isinstance(old, Ragged) and column is not None else column
+    return Stored(Ragged._trusted(replace_columns(lists.values, flat, prefix), lists.offsets))
+
+
+def _checked(records: Records, prefix: str) -> Records:
+    for members in records.selection.schema.oneofs.values():
+        used = [field for field in members if field.name in records.columns]
+        for index, field in enumerate(used):
+            for other in used[:index]:
+                both = records.has(field) & records.has(other)
+                if both.any():
+                    names = f"{prefix}{other.name} and {prefix}{field.name}"
+                    raise ValueError(f"{names} are members of one oneof, but both are set in row {both.argmax()}")
+    return records
+
+
+def _stored(selection: Selection, field: FieldSchema, column: Any, path: str) -> Stored:
+    if hasattr(column, "__arrow_c_array__") or hasattr(column, "__arrow_c_stream__"):
+        from shardwire.batch.arrow_in import read_column
+
+        column = read_column(selection, field, column, path)
+    if field.repeated:
+        lists = _as_lists(field, column, path)
+        values, present = _flat(selection, field, lists.values, path)
+        if present is not None and not present.all():
+            raise ValueError(f"{path}: a list's elements cannot be absent, but element {present.argmin()} is")
+        if len(values) != lists.offsets[-1]:
+            raise ValueError(f"{path} takes {lists.offsets[-1]} values, not {len(values)}")
+        return Stored(Ragged._trusted(values, lists.offsets))
+    values, present = _flat(selection, field, column, path)
+    if present is None:
+        present = np.ones(len(values), bool)
+    if field.is_message:
+        return _singular_messages(values, present)
+    if field is UNKNOWN_FIELDS:
+        _check_unknown(selection, values, path)
+    has_mask = field.tracks_presence and not selection.schema.is_map_entry
+    return Stored(values, frozen(np.array(present)) if has_mask else None)
+
+
+def _singular_messages(records: Records, present: Array) -> Stored:
+    return Stored(
+        Ragged._trusted(records if present.all() else records._take(np.flatnonzero(present)), offsets_of(present))
+    )
+
+
+def _as_lists(field: FieldSchema, column: Any, path: str) -> Ragged[Any] | Lists:
+    if isinstance(column, Ragged | Lists):
+        return column
+    if isinstance(column, np.ndarray) and column.ndim == 2:
+        kept = ~np.ma.getmaskarray(column)
+        return Lists(np.ma.getdata(column)[kept], offsets_of(kept.sum(axis=1)))
+    rows: list[Any] = [
+        [] if row is None else checked_value(field, row, f"a row of {path}") for row in _as_list(column, path)
+    ]
+    if field.is_map:
+        rows = [[{"key": key, "value": value} for key, value in row.items()] for row in rows]
+    return Lists(list(chain.from_iterable(rows)), offsets_of(lengths_of(rows)))
+
+
+def _as_list(column: Any, path: str) -> list[Any]:
+    if isinstance(column, str | bytes | Mapping | Ragged | Given | Lists) or not isinstance(column, Iterable):
+        raise TypeError(
+            f"{path} cannot be made from {'a batch' if isinstance(column, Given) else type(column).__name__}"
+        )
+    return list(column.tolist() if isinstance(column, np.ndarray) else column)
+
+
+def _flat(selection: Selection, field: FieldSchema, column: Any, path: str) -> Given:
+    """A column with one value per row."""
+    values, present = column if isinstance(column, Given) else (column, None)
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OSUT" and len(values):
+        if not field.is_number:
+            raise TypeError(f"{path} takes {field.kind} values, not {values.dtype}")
+        if np.ma.is_masked(values):
+            present = ~np.ma.getmaskarray(values)
+        values = np.ma.getdata(values)
+    elif not isinstance(values, Records | ByteRows):
+        items = _as_list(values, path)
+        present = np.array([item is not None and item is not np.ma.masked for item in items], bool)
+        values = spread(_from_items(selection, field, list(compress(items, present)), path), present)
+    if isinstance(values, np.ndarray):
+        return Given(casting.cast_numbers(field, values, present, path), present)
+    if isinstance(values, ByteRows) and not (field.is_number or field.is_message):
+        return Given(casting.cast_strings(field, values, path), present)
+    if not (isinstance(values, Records) and field.is_message and values.selection.schema is field.message):
+        given = values.selection.schema.name if isinstance(values, Records) else "strings"
+        raise TypeError(f"{path} takes {field.message.name if field.is_message else field.kind} values, not {given}")
+    if values.selection is not selection.child(field):
+        raise ValueError(f"{path}: the one batch or the other {PARTIAL_REASON}")
+    return Given(values, present)
+
+
+def _from_items(selection: Selection, field: FieldSchema, items: list[Any], path: str) -> Any:
+    if field.is_number:
+        return casting.numbers_of_list(field, items, path)
+    if not field.is_message:
+        return casting.strings_of_list(field, items, path)
+    if field.is_map:
+        halves = {half: [item[half] for item in items] for half in ("key", "value")}
+        return build_records(selection.child(field), halves, len(items), f"{path}.")
+    kind = class_of(field.message)
+    try:
+        return bridge_of(field.message).from_messages(
+            [kind.from_dict(m) if isinstance(m, Mapping) else m for m in items]
+        )
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{path}: {error}") from None
+
+
+def _check_unknown(selection: Selection, values: Any, path: str) -> None:
+    try:
+        records, _ = decode_records(Selection.of(selection.schema), input_of(values))
+    except DecodeError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if known := set(records.columns) - {UNKNOWN_FIELDS.name}:
+        raise ValueError(f"{path} holds {min(known)}, a field that the type declares")

@@ -1,0 +1,199 @@
+"""The `Batch`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from shardwire.batch import paths
+from shardwire.batch.building import Given, build_records, replace_columns
+from shardwire.batch.validity import ALL_VALID, Validity
+from shardwire.codec.errors import DecodeError
+from shardwire.columns import Ragged, Records
+from shardwire.columns.arrays import Array, Rows, row_number, selected_rows
+from shardwire.message.base import Message, bridge_of, class_of
+from shardwire.schema import UNKNOWN_FIELDS, Selection, schema_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+_ROWS_AT_A_TIME = 4096
+
+
+class Batch:
+    """Messages of one type, as immutable columns.
+
+    `batch["field"]` or `batch["dotted.path"]` gives a column, `batch[3]` a message, and a slice,
+    mask or integer array another batch.
+    """
+
+    __slots__ = ("_present", "_records", "_validity")
+
+    def __init__(self, records: Records, validity: Validity = ALL_VALID, present: Array | None = None) -> None:
+        if not isinstance(records, Records):
+            raise TypeError("a Batch comes from decode, Batch.from_columns, from_messages or from_arrow")
+        self._records = records
+        self._validity = validity
+        self._present = present  # for the column of a singular message: the rows that have it
+
+    @classmethod
+    def from_columns(cls, message_type: Any, columns: Mapping[str, Any]) -> "Batch":
+        """Checks and copies arrays, lists and columns. `None`, masked and omitted values are absent."""
+        return cls(build_records(Selection.of(schema_of(message_type)), _given(columns)))
+
+    @classmethod
+    def from_messages(cls, messages: Iterable[Any], message_type: Any = None) -> "Batch":
+        """The type is needed only if there may be no messages."""
+        messages = list(messages)
+        if message_type is None and not messages:
+            raise ValueError("there is no message to take the type from: pass message_type")
+        if message_type is None and not isinstance(messages[0], Message):
+            raise TypeError(f"row 0 is a {type(messages[0]).__name__}, not a shardwire message: decode its bytes")
+        return cls(bridge_of(schema_of(message_type or type(messages[0]))).from_messages(messages))
+
+    @classmethod
+    def from_arrow(cls, message_type: Any, table: Any) -> "Batch":
+        """From what `to_arrow` gives, or any table of that shape: Arrow, polars or pandas."""
+        from shardwire.batch.arrow_in import read_table
+
+        return cls(*read_table(schema_of(message_type), table))
+
+    def replace(self, columns: Mapping[str, Any]) -> "Batch":
+        """A batch with some columns or dotted paths exchanged, checked as in `from_columns`."""
+        return Batch(replace_columns(self._records, _given(columns)), self._validity)
+
+    @property
+    def type(self) -> type[Any]:
+        return class_of(self._records.selection.schema)
+
+    @property
+    def type_name(self) -> str:
+        return self._records.selection.schema.name
+
+    @property
+    def fields(self) -> list[str]:
+        """In order of field number."""
+        return [name for name, field in self._records.selection.fields.items() if field is not UNKNOWN_FIELDS]
+
+    @property
+    def valid(self) -> Array:
+        """False for the rows that `on_error="mask"` left empty."""
+        return self._validity.mask(len(self))
+
+    @property
+    def errors(self) -> list[DecodeError]:
+        """One for each bad row, lowest first."""
+        return list(self._validity.errors)
+
+    @property
+    def nbytes(self) -> int:
+        return self._records.nbytes
+
+    def __len__(self) -> int:
+        return self._records.length
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    @overload
+    def __getitem__(self, key: slice | Array | Sequence[int]) -> "Batch": ...
+    @overload
+    def __getitem__(self, key: str | int) -> Any: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return paths.along(self._records, key, _public_column)
+        row = row_number(key, len(self))
+        if row is None:
+            return self._take(selected_rows(key, len(self)))
+        return self._take(slice(row, row + 1)).to_messages()[0]
+
+    def has(self, path: str) -> Any:
+        """Where a field is set: an array, or a `Ragged` of them if the path crosses a list."""
+        return paths.along(self._records, path, Records.has)
+
+    def _take(self, rows: Rows) -> "Batch":
+        present = None if self._present is None else self._present[rows]
+        return Batch(self._records._take(rows), self._validity.take(rows), present)
+
+    def to_messages(self) -> list[Any]:
+        """A bad row is `None`."""
+        messages = bridge_of(self._records.selection).to_messages(self._records)
+        for row in self._validity.bad_rows.tolist():
+            messages[row] = None
+        return messages
+
+    to_list = to_messages
+
+    def __iter__(self) -> Iterator[Any]:
+        for first in range(0, len(self), _ROWS_AT_A_TIME):
+            yield from self[first : first + _ROWS_AT_A_TIME].to_messages()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Batch):
+            return NotImplemented
+        is_alike = self._records.selection is other._records.selection and len(self) == len(other)
+        return is_alike and all(ours == theirs for ours, theirs in zip(self, other, strict=True))
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def explode(self, path: str) -> "pl.DataFrame":
+        """One row per element at `path`, with the singular fields of its ancestors beside it."""
+        from shardwire.batch.explode import explode
+
+        return explode(self._records, self.valid, path)
+
+    def to_arrow(self, unknown: Literal["auto", "keep", "drop"] = "auto") -> "pa.Table":
+        """Unknown fields leave as `_unknown` columns: where there are any, always or never."""
+        from shardwire.batch.arrow_out import to_table
+
+        return to_table(self._records, self.valid if len(self._validity.bad_rows) else None, unknown)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def to_polars(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.DataFrame(self.to_arrow())
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Columns are backed by Arrow, so an integer with gaps stays an integer."""
+        import pandas as pd
+
+        return self.to_arrow().to_pandas(types_mapper=pd.ArrowDtype)
+
+    def __repr__(self) -> str:
+        from shardwire.batch.display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from shardwire.batch.display import as_html
+
+        return as_html(self)
+
+
+def _public_column(records: Records, field: Any) -> Any:
+    column = records.read(field)
+    if not field.is_message:
+        return column
+    if field.repeated:
+        return Ragged._trusted(Batch(column.values), column.offsets)
+    return Batch(column, present=records.has(field))
+
+
+def _given(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Unwraps the batches among columns that a user hands in."""
+    if not hasattr(columns, "items"):
+        raise TypeError(f"columns must be a dict from field name to column, not {type(columns).__name__}")
+    return {name: _unwrapped(name, column) for name, column in columns.items()}
+
+
+def _unwrapped(name: str, column: Any) -> Any:
+    if isinstance(column, Ragged) and isinstance(column.values, Batch):
+        return Ragged._trusted(_unwrapped(name, column.values).values, column.offsets)
+    if not isinstance(column, Batch):
+        return column
+    if column.errors:
+        raise ValueError(f"{name}: row {column.errors[0].row} of the batch is bad; keep batch[batch.valid]")
+    return Given(column._records, column._present)

@@ -1,0 +1,84 @@
+"""How a message class declares its fields, and the class attributes that stand in for absent ones."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, schema_of
+
+# A scalar type's name, an open enum, a message class, or a function that returns one defined later.
+Kind = str | type | Callable[[], type]
+
+
+class Declaration(NamedTuple):
+    number: int
+    kind: Kind
+    is_repeated: bool
+    oneof: str | None
+
+    def resolve(self, name: str, is_proto3: bool) -> FieldSchema:
+        given = self.kind
+        is_enum = isinstance(given, enum.EnumType)
+        kind = given if isinstance(given, str) else "enum" if is_enum else "message"
+
+        def find_message() -> Schema:
+            return schema_of(given if isinstance(given, type | str) else given())
+
+        return FieldSchema(
+            name,
+            self.number,
+            kind,
+            repeated=self.is_repeated,
+            packed=self.is_repeated and is_proto3 and kind not in ("string", "bytes", "message"),
+            tracks_presence=not self.is_repeated and (not is_proto3 or kind == "message" or self.oneof is not None),
+            checks_utf8=is_proto3 and kind == "string",
+            oneof=self.oneof,
+            find_message=find_message if kind == "message" else None,
+        )
+
+
+def field(number: int, kind: Kind, *, oneof: str | None = None) -> Any:
+    return Declaration(number, kind, False, oneof)
+
+
+def repeated(number: int, kind: Kind) -> Any:
+    return Declaration(number, kind, True, None)
+
+
+class _Absent:
+    """Answers for a field that an instance does not hold, where a constant cannot.
+
+    A list is made on first use. A field named like one of our methods leaves that method
+    reachable on the class.
+    """
+
+    def __init__(self, field: FieldSchema, on_class: Any) -> None:
+        self._field = field
+        self._on_class = on_class
+
+    def __get__(self, message: Any, owner: type) -> Any:
+        field = self._field
+        if message is None:
+            found = self._on_class
+            return found.__get__(None, owner) if hasattr(found, "__get__") else found
+        if field.repeated:
+            return message.__dict__.setdefault(field.name, {} if field.is_map else [])
+        return _reading_when_absent(field)
+
+
+def _reading_when_absent(field: FieldSchema) -> Any:
+    return None if field.is_message or field.oneof else field.default
+
+
+def install(cls: Any, schema: Schema, inherited: dict[str, Any]) -> None:
+    """Ties a class to its schema. An instance holds only the fields that are set."""
+    own = {"type_name": schema.name, "field_numbers": {name: field.number for name, field in schema.fields.items()}}
+    for name, value in own.items():
+        setattr(cls, name, value)
+    for name, field in {**schema.fields, UNKNOWN_FIELDS.name: UNKNOWN_FIELDS}.items():
+        on_class = own.get(name, inherited.get(name))
+        is_constant = on_class is None and not field.repeated
+        setattr(cls, name, _reading_when_absent(field) if is_constant else _Absent(field, on_class))
+    cls.__schema__ = schema
+    if schema.message_class is None:
+        schema.message_class = cls
