@@ -1,0 +1,1 @@
+"""Model files: finding them, telling their kinds apart, and reading each kind."""

@@ -1,0 +1,123 @@
+"""From the paths that a user gives to a list of files, going by names alone."""
+
+import errno
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from shardwire.files import PathLike
+
+Paths = PathLike | Iterable[PathLike]
+
+_DUMP_NAME = re.compile(
+    r"(?P<module>(?:\d+\.)?module_\d+\.[^.]+)\.(?:.*\.)??"
+    r"(?:(?P<first>before_optimizations)|(?P<step>\d{4,})\.[^.]+\.after_.*|(?P<last>[^.]*after_optimizations))"
+    r"\.(?P<form>hlo\.pb|txt)(?:\.gz)?"
+)
+
+
+@dataclass
+class ModelFile:
+    number: int  # its place among all the files met
+    path: str
+    is_named: bool  # given outright, rather than met in a folder or by a pattern
+    kind: str | None = None
+    status: str = "ok"
+    detail: str | None = None
+
+    @property
+    def suffix(self) -> str:
+        """In lower case, and without `.gz`."""
+        return os.path.splitext(self.name)[1]
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path).lower().removesuffix(".gz")
+
+    def skip(self, detail: str) -> None:
+        self.status, self.detail = "skipped", detail
+
+    def fail(self, detail: str) -> None:
+        self.status, self.detail = "error", detail
+
+
+def as_path_list(paths: Paths) -> list[str]:
+    return [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | bytes | os.PathLike) else paths)]
+
+
+def find_files(paths: Paths) -> list[ModelFile]:
+    """Every file under the paths. One that is reached again, through a link, is skipped."""
+    files: dict[str, ModelFile] = {}
+    folders: set[str] = set()
+    for path in as_path_list(paths):
+        path = path if os.path.lexists(path) else os.path.expanduser(path)
+        is_named = os.path.lexists(path)
+        matches = [path] if is_named else sorted(glob.glob(path, recursive=True))
+        if not matches:
+            raise FileNotFoundError(errno.ENOENT, "no file or folder matches", path)
+        for match in matches:
+            for found in _walk(match, folders):
+                file = files.setdefault(os.path.abspath(found), ModelFile(len(files), found, False))
+                file.is_named |= is_named and found == path
+    _skip_repeats(list(files.values()))
+    return list(files.values())
+
+
+def _walk(path: str, folders: set[str]) -> Iterator[str]:
+    """A folder that cannot be listed is passed on like a file, so that opening it tells why."""
+    if not os.path.isdir(path):
+        yield path
+        return
+    if os.path.realpath(path) in folders:
+        return
+    folders.add(os.path.realpath(path))
+    try:
+        entries = sorted(os.scandir(path), key=lambda entry: (entry.is_symlink() and entry.is_dir(), entry.name))
+    except OSError:
+        yield path
+        return
+    for entry in entries:
+        if not os.path.isdir(entry.path) if entry.is_symlink() else not entry.is_dir():
+            yield entry.path
+        elif entry.name != ".git":
+            yield from _walk(entry.path, folders)
+
+
+def _skip_repeats(files: list[ModelFile]) -> None:
+    first: dict[str, ModelFile] = {}
+    folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.path) for file in files}}
+    # Of a link `m.onnx` and its target `blobs/abc`, the name that tells the kind wins.
+    for file in sorted(files, key=lambda file: (not file.is_named, not file.suffix)):
+        folder, name = os.path.split(file.path)
+        real = os.path.realpath(file.path) if os.path.islink(file.path) else os.path.join(folders[folder], name)
+        if first.setdefault(real, file) is not file:
+            file.skip(f"the same file as {first[real].path}")
+
+
+def dump_phase(file: ModelFile) -> str | None:
+    """The step of XLA's pipeline that a dump file's name gives, if it is named like one."""
+    match = _DUMP_NAME.fullmatch(os.path.basename(file.path))
+    return match and (match["first"] or match["last"] or f"pass {match['step']}")
+
+
+def choose_phases(files: list[ModelFile], phases: str) -> None:
+    """XLA writes a module many times. Skips the text beside a proto and, for "last", the earlier phases."""
+    if phases not in ("last", "all"):
+        raise ValueError(f"phases must be 'last' or 'all', not {phases!r}")
+    rivals: dict[tuple[object, ...], list[tuple[tuple[object, ...], ModelFile]]] = {}
+    for file in files:
+        match = _DUMP_NAME.fullmatch(os.path.basename(file.path))
+        if match and file.status == "ok":
+            step = -1 if match["first"] else int(match["step"] or 1 << 62)
+            # Text leaves out what a partitioned module knows of its shardings, so there the first phase is best.
+            rank = (True, step) if match["form"] == "hlo.pb" else (False, -step)
+            key = (os.path.dirname(file.path), match["module"], step if phases == "all" else None)
+            rivals.setdefault(key, []).append((rank, file))
+    for group in rivals.values():
+        best = max(group, key=lambda pair: pair[0])[1]
+        for _, file in group:
+            if file is not best and not file.is_named:
+                file.kind = "hlo"
+                file.skip(f"the same module as {os.path.basename(best.path)}")

@@ -1,0 +1,1 @@
+"""Oracles and input generators for the tests."""
