@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
-PARTIAL_SUFFIX = ".shardwire-partial"
+DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.shardwire-draft")
 
 
 def is_gzip(path: PathLike) -> bool:
@@ -24,7 +25,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    draft = target.with_name(f".{secrets.token_hex(8)}.shardwire-draft")
     try:
         with open(draft, "xb") as file:
             if target.exists():
@@ -34,7 +35,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         os.replace(draft, target)
     except OSError as error:
-        if error.filename == str(draft):
+        if error.errno and error.filename in (None, str(draft)):
             error.filename = os.fspath(path)
         raise
     finally:

@@ -9,6 +9,7 @@ from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, Rows, row_number, selected_rows
+from shardwire.extras import require
 from shardwire.message.base import Message, bridge_of, class_of
 from shardwire.schema import UNKNOWN_FIELDS, Selection, schema_of
 
@@ -158,9 +159,7 @@ class Batch:
 
     def to_pandas(self) -> "pd.DataFrame":
         """Columns are backed by Arrow, so an integer with gaps stays an integer."""
-        import pandas as pd
-
-        return self.to_arrow().to_pandas(types_mapper=pd.ArrowDtype)
+        return self.to_arrow().to_pandas(types_mapper=require("pandas").ArrowDtype)
 
     def __repr__(self) -> str:
         from shardwire.batch.display import as_text

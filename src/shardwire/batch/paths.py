@@ -19,7 +19,7 @@ def along(records: Records, path: str, read: Callable[[Records, FieldSchema], An
         if field.repeated:
             records, offsets = lists.values, _within(lists.offsets, offsets)
         else:
-            records = spread(lists.values.only(following), lists.lengths > 0)
+            records = spread(lists.values.only(following.name), lists.lengths > 0)
     column = read(records, records.selection.field(last.name))
     if offsets is None:
         return column

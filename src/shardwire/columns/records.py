@@ -91,9 +91,8 @@ class Records:
     def without(self, *names: str) -> "Records":
         return Records(self.selection, self.length, {k: v for k, v in self.columns.items() if k not in names})
 
-    def only(self, field: FieldSchema) -> "Records":
-        kept = {field.name: self.columns[field.name]} if field.name in self.columns else {}
-        return Records(self.selection, self.length, kept)
+    def only(self, *names: str) -> "Records":
+        return self.without(*(set(self.columns) - set(names)))
 
     def _take(self, rows: Rows) -> "Records":
         columns = {

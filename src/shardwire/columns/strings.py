@@ -193,6 +193,13 @@ def distinct_rows(rows: ByteRows, salts: Array | None = None) -> tuple[Array, Ar
     count = len(rows)
     salts = np.zeros(count, np.int64) if salts is None else np.ascontiguousarray(salts, np.int64)
     firsts, slots = np.empty(count, np.int64), np.zeros(1 << (count + count // 4 + 1).bit_length(), np.int64)
-    find_firsts(*map(address, (firsts, rows.data, rows.offsets, salts)), count, address(slots), len(slots) - 1)
+    data, offsets = address(rows.data), address(rows.offsets)
+    find_firsts(address(firsts), data, offsets, address(salts), count, address(slots), len(slots) - 1)
     is_first = firsts == np.arange(count)
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts]
+
+
+def distinct_values(*columns: Array) -> tuple[Array, Array]:
+    """`distinct_rows`, for rows of integers."""
+    rows = np.column_stack(columns).astype(np.int64, copy=False)
+    return distinct_rows(Payloads._trusted(rows.ravel().view(np.uint8), 8 * len(columns) * np.arange(len(rows) + 1)))

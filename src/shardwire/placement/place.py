@@ -1,0 +1,173 @@
+"""One sharding, applied to one shape."""
+
+import html
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from shardwire.batch.core import Batch
+from shardwire.placement import layouts
+from shardwire.placement.from_onnx import layouts_of_specs
+from shardwire.placement.from_xla import Use, layouts_of_tilings
+from shardwire.placement.geometry import Geometry, is_same_placement
+from shardwire.placement.rules import FATAL, MAX_DEVICES
+from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
+from shardwire.placement.tiling import read_tiling
+from shardwire.placement.wording import describe, number_ranges, slice_text
+from shardwire.placement.xla_text import parse_sharding
+from shardwire.protos.onnx import ShardingSpecProto
+from shardwire.protos.xla import OpSharding
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHOWN = 16
+
+
+def place(sharding: Any, shape: Sequence[int], num_devices: int | None = None) -> "Placement":
+    """Applies an `OpSharding`, a `ShardingSpecProto` or XLA's text form to a tensor's global shape.
+
+    `num_devices` is needed only to list the devices of a sharding that names none, such as `{replicated}`.
+
+    >>> place("{devices=[2,1]<=[2]}", (5, 4)).shards().rows()
+    [(0, [0, 0], [3, 4]), (1, [3, 0], [5, 4])]
+    """
+    dims = [checked_size(size, "a size in the shape") for size in shape]
+    shapes = Shapes.of(np.array(dims, np.int64), np.array([0, len(dims)]))
+    count = UNKNOWN if num_devices is None else operator.index(num_devices)
+    if num_devices is not None and not 1 <= count <= MAX_DEVICES:
+        raise ValueError(f"num_devices must be between 1 and {MAX_DEVICES:,}, not {num_devices}")
+    sharding = _as_message(sharding)
+    if isinstance(sharding, OpSharding):
+        tiling = read_tiling(sharding)
+        if num_devices is None and tiling.kind != layouts.SINGLE:
+            count = tiling.count or UNKNOWN
+        layout = layouts_of_tilings([Use(tiling, len(dims), count, num_devices is not None)])
+    else:
+        layout, _ = layouts_of_specs(Batch.from_messages([sharding])._records, shapes, np.array([count]), {})
+    if layout.kind[0] == layouts.INVALID:
+        raise ValueError(layout.problems.table().filter(pl.col("rule").is_in(FATAL))["message"][0])
+    return Placement(Geometry(layout, np.zeros(1, np.int64), shapes, np.array([UNKNOWN])))
+
+
+def checked_size(size: Any, what: str) -> int:
+    if isinstance(size, bool) or not isinstance(size, int | np.integer):
+        raise TypeError(f"{what} must be an integer, not {size!r}")
+    if not 0 <= size < 2**63:
+        raise ValueError(f"{what} must be between 0 and 2^63 - 1, not {size}")
+    return int(size)
+
+
+def _as_message(sharding: Any) -> OpSharding | ShardingSpecProto:
+    if isinstance(sharding, str):
+        return parse_sharding(sharding)
+    if isinstance(sharding, OpSharding | ShardingSpecProto):
+        return sharding
+    sharding = sharding.to_proto() if hasattr(sharding, "to_proto") else sharding  # JAX's HloSharding
+    kinds: Mapping[str, type[OpSharding | ShardingSpecProto]] = {
+        kind.__name__: kind for kind in (OpSharding, ShardingSpecProto)
+    }
+    if type(sharding).__name__ not in kinds:
+        raise TypeError(f"place takes an OpSharding, a ShardingSpecProto or XLA's text, not {type(sharding).__name__}")
+    serialize = getattr(sharding, "SerializeToString", None) or sharding.encode
+    return kinds[type(sharding).__name__].decode(serialize())
+
+
+class Placement:
+    """Which partition holds which slice of one tensor."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+
+    @property
+    def kind(self) -> str:
+        """As in the `placement` column of `Inventory.tensors`."""
+        return layouts.KINDS[self._geometry.kind[0]]
+
+    @property
+    def shape(self) -> tuple[int | None, ...] | None:
+        return _as_tuple(self._geometry.shapes)
+
+    @property
+    def shard_shape(self) -> tuple[int | None, ...] | None:
+        """Of the largest piece."""
+        return _as_tuple(self._geometry.shard_shapes)
+
+    @property
+    def copies(self) -> int | None:
+        copies: int | None = as_series(self._geometry.layouts.copies[self._geometry.layout])[0]
+        return copies
+
+    def shards(self) -> pl.DataFrame:
+        """`partition`, `start` and `stop`, by partition. The partition is null if the sharding does not tell."""
+        return self._boxes.drop("cell")
+
+    @cached_property
+    def _boxes(self) -> pl.DataFrame:
+        pieces = self._geometry.pieces(np.zeros(1, np.int64))
+        piece, start, stop, _ = self._geometry.ranges(pieces)
+        columns = {
+            "partition": as_series(pieces.partition[piece]),
+            "start": start.to_series(),
+            "stop": stop.to_series(),
+        }
+        return pl.DataFrame({**columns, "cell": pieces.cell[piece]}).sort("partition", maintain_order=True)
+
+    def slices(self, limit: int | None = None) -> list[tuple[str, str]]:
+        """Each piece and its partitions, in words: `("[0:4, 0:8]", "0-3")`."""
+        boxes = self._boxes if limit is None else self._boxes.filter(pl.col("cell") < limit)
+        groups = (
+            boxes.group_by("cell", "start", "stop").agg("partition").sort("cell", "start").head(limit or len(boxes))
+        )
+        return [
+            (slice_text(start, stop), number_ranges(held, 8 if limit else len(held)))
+            for _, start, stop, held in groups.iter_rows()
+        ]
+
+    def plot(self, title: str | None = None) -> "Figure":
+        """The grid of shards, labelled with their partitions. Needs the `plot` extra."""
+        from shardwire.plot.grid import plot_grid
+
+        return plot_grid(self._geometry, title or self.title)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Placement):
+            return NotImplemented
+        return self.shape == other.shape and bool(
+            is_same_placement(self._geometry.identity(), other._geometry.identity())[0]
+        )
+
+    __hash__ = None  # type: ignore[assignment]
+
+    @property
+    def description(self) -> str:
+        """Such as `axis 0 in 2, 4 copies`."""
+        return describe(self._geometry)[0]
+
+    @property
+    def title(self) -> str:
+        return f"{slice_text(None, self.shape)}: {self.description}"
+
+    def _shown(self) -> list[tuple[str, str]]:
+        rows = self.slices(_SHOWN + 1)
+        return rows[:_SHOWN] + [("…", "")] * (len(rows) > _SHOWN)
+
+    def __repr__(self) -> str:
+        rows = self._shown()
+        width = max((len(piece) for piece, _ in rows), default=0)
+        return "\n".join(
+            [f"Placement of {self.title}", *(f"  {piece:{width}}  {held}".rstrip() for piece, held in rows)]
+        )
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr><td>{piece}</td><td>{held}</td></tr>" for piece, held in self._shown())
+        return f"<b>Placement of {html.escape(self.title)}</b><table><tr><th>slice</th><th>partitions</th></tr>{rows}</table>"
+
+
+def _as_tuple(shapes: Shapes) -> tuple[int | None, ...] | None:
+    (dims,) = shapes.to_series().to_list()
+    return None if dims is None else tuple(dims)

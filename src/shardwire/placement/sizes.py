@@ -1,0 +1,93 @@
+"""Shapes and byte counts in which any number may be unknown. A count never wraps around."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from shardwire.columns import Payloads, Ragged
+from shardwire.columns.arrays import Array, offsets_of
+from shardwire.columns.records import concatenate
+
+UNKNOWN = -1
+
+
+def _checked(exact: Array, rough: Array, is_unknown: Array, is_zero: Array) -> Array:
+    """`exact` is right unless it wrapped, which its estimate as a float shows."""
+    wrapped = ~(rough < 1.5 * 2.0**63) | (exact < 0)
+    return np.where(is_zero, 0, np.where(is_unknown | wrapped, UNKNOWN, exact))
+
+
+def times(one: Any, other: Any) -> Array:
+    return _checked(one * other, one * np.float64(1) * other, (one < 0) | (other < 0), (one == 0) | (other == 0))
+
+
+def products(lists: Ragged[Array]) -> Array:
+    def each(values: Array) -> Ragged[Array]:
+        return Ragged._trusted(values, lists.offsets)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        rough = each(lists.values.astype(np.float64)).prod()
+    return _checked(lists.prod(), rough, each(lists.values < 0).contains(True), lists.contains(0))
+
+
+def row_products(matrix: Array) -> Array:
+    result = np.ones(len(matrix), np.int64)
+    for column in matrix.T:
+        result = times(result, column)
+    return result
+
+
+def in_bytes(elements: Array, bits: Array) -> Array:
+    """Rounded up to whole bytes."""
+    whole = times(elements >> 3, bits)
+    total = whole + ((elements & 7) * bits + 7 >> 3)
+    return np.where((elements == 0) | (bits == 0), 0, np.where((whole < 0) | (bits < 0) | (total < 0), UNKNOWN, total))
+
+
+def as_series(values: Array) -> pl.Series:
+    return pl.Series(pa.array(values, pa.int64(), mask=values < 0))
+
+
+class Shapes(NamedTuple):
+    dims: Ragged[Array]
+    has_rank: Array  # where it is false, the row is empty
+
+    @classmethod
+    def of(cls, dims: Array, offsets: Array, has_rank: Array | None = None) -> "Shapes":
+        """Negative sizes are unknown."""
+        known = np.ones(len(offsets) - 1, bool) if has_rank is None else has_rank
+        return cls(Ragged._trusted(np.maximum(dims, UNKNOWN), offsets), known)
+
+    @classmethod
+    def unknown(cls, count: int) -> "Shapes":
+        return cls.of(np.zeros(0, np.int64), np.zeros(count + 1, np.int64), np.zeros(count, bool))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Shapes"]) -> "Shapes":
+        return cls(concatenate([part.dims for part in parts]), np.concatenate([part.has_rank for part in parts]))
+
+    @property
+    def ranks(self) -> Array:
+        return np.where(self.has_rank, self.dims.lengths, UNKNOWN)
+
+    @property
+    def elements(self) -> Array:
+        return np.where(self.has_rank, products(self.dims), UNKNOWN)
+
+    def take(self, rows: Array) -> "Shapes":
+        return Shapes(self.dims._take(rows), self.has_rank[rows])
+
+    def with_dims(self, dims: Array) -> "Shapes":
+        return Shapes.of(dims, self.dims.offsets, self.has_rank)
+
+    def as_bytes(self) -> Payloads:
+        """Equal shapes give equal rows."""
+        marked = np.insert(self.dims.values, self.dims.offsets[:-1], self.has_rank)
+        return Payloads._trusted(marked.view(np.uint8), 8 * offsets_of(self.dims.lengths + 1))
+
+    def to_series(self) -> pl.Series:
+        dims = pa.array(self.dims.values, pa.int64(), mask=self.dims.values < 0)
+        return pl.Series(pa.LargeListArray.from_arrays(self.dims.offsets, dims, mask=pa.array(~self.has_rank)))
