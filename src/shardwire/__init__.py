@@ -9,20 +9,30 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from shardwire.analysis.diff import diff
+    from shardwire.analysis.inventory import Inventory, scan
     from shardwire.batch.core import Batch
     from shardwire.batch.functions import concat, decode, encode
     from shardwire.batch.streams import iter_delimited, read_delimited, write_delimited
     from shardwire.codec.errors import DecodeError, EncodeError
     from shardwire.columns import Payloads, Ragged, Strings
+    from shardwire.datasets import export
     from shardwire.message import Message, message_type
+    from shardwire.placement.devices import device_lists, remap_devices
+    from shardwire.placement.place import Placement, place
     from shardwire.sources.extract import extract
 
 _HOMES = {
+    "analysis.diff": "diff",
+    "analysis.inventory": "Inventory scan",
+    "placement.devices": "device_lists remap_devices",
+    "placement.place": "Placement place",
     "batch.core": "Batch",
     "batch.functions": "concat decode encode",
     "batch.streams": "iter_delimited read_delimited write_delimited",
     "codec.errors": "DecodeError EncodeError",
     "columns": "Payloads Ragged Strings",
+    "datasets": "export",
     "message": "Message message_type",
     "sources.extract": "extract",
 }
@@ -32,17 +42,25 @@ __all__ = [
     "Batch",
     "DecodeError",
     "EncodeError",
+    "Inventory",
     "Message",
     "Payloads",
+    "Placement",
     "Ragged",
     "Strings",
     "concat",
     "decode",
+    "device_lists",
+    "diff",
     "encode",
+    "export",
     "extract",
     "iter_delimited",
     "message_type",
+    "place",
     "read_delimited",
+    "remap_devices",
+    "scan",
     "write_delimited",
 ]
 

@@ -4,7 +4,7 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from shardwire.files import PathLike
@@ -23,9 +23,14 @@ class ModelFile:
     number: int  # its place among all the files met
     path: str
     is_named: bool  # given outright, rather than met in a folder or by a pattern
+    folder: str = ""  # the one given, that it was found under
+    location: str = ""  # absolute, for a process that works elsewhere
     kind: str | None = None
     status: str = "ok"
     detail: str | None = None
+    needs_install: bool = False  # a model, skipped for want of its framework
+    has_other_phases: bool = False
+    is_partitioned: bool = False  # for HLO text, whose message does not tell
 
     @property
     def suffix(self) -> str:
@@ -35,6 +40,11 @@ class ModelFile:
     @property
     def name(self) -> str:
         return os.path.basename(self.path).lower().removesuffix(".gz")
+
+    @property
+    def relative_path(self) -> str:
+        """Within the folder that was given."""
+        return self.path[len(self.folder) :].lstrip(os.sep).replace(os.sep, "/").removesuffix(".gz")
 
     def skip(self, detail: str) -> None:
         self.status, self.detail = "skipped", detail
@@ -47,19 +57,24 @@ def as_path_list(paths: Paths) -> list[str]:
     return [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | bytes | os.PathLike) else paths)]
 
 
-def find_files(paths: Paths) -> list[ModelFile]:
+def find_files(paths: Paths, ignore: Callable[[str], bool] | None = None) -> list[ModelFile]:
     """Every file under the paths. One that is reached again, through a link, is skipped."""
     files: dict[str, ModelFile] = {}
     folders: set[str] = set()
+    here = os.getcwd()
     for path in as_path_list(paths):
         path = path if os.path.lexists(path) else os.path.expanduser(path)
         is_named = os.path.lexists(path)
         matches = [path] if is_named else sorted(glob.glob(path, recursive=True))
         if not matches:
             raise FileNotFoundError(errno.ENOENT, "no file or folder matches", path)
+        top = path if os.path.isdir(path) else os.path.dirname(path if is_named else re.split(r"[*?[]", path)[0])
         for match in matches:
             for found in _walk(match, folders):
-                file = files.setdefault(os.path.abspath(found), ModelFile(len(files), found, False))
+                if ignore and ignore(os.path.basename(found)):
+                    continue
+                location = os.path.join(here, found)
+                file = files.setdefault(os.path.normpath(location), ModelFile(len(files), found, False, top, location))
                 file.is_named |= is_named and found == path
     _skip_repeats(list(files.values()))
     return list(files.values())
@@ -96,12 +111,6 @@ def _skip_repeats(files: list[ModelFile]) -> None:
             file.skip(f"the same file as {first[real].path}")
 
 
-def dump_phase(file: ModelFile) -> str | None:
-    """The step of XLA's pipeline that a dump file's name gives, if it is named like one."""
-    match = _DUMP_NAME.fullmatch(os.path.basename(file.path))
-    return match and (match["first"] or match["last"] or f"pass {match['step']}")
-
-
 def choose_phases(files: list[ModelFile], phases: str) -> None:
     """XLA writes a module many times. Skips the text beside a proto and, for "last", the earlier phases."""
     if phases not in ("last", "all"):
@@ -119,5 +128,5 @@ def choose_phases(files: list[ModelFile], phases: str) -> None:
         best = max(group, key=lambda pair: pair[0])[1]
         for _, file in group:
             if file is not best and not file.is_named:
-                file.kind = "hlo"
+                file.kind, best.has_other_phases = "hlo", True
                 file.skip(f"the same module as {os.path.basename(best.path)}")

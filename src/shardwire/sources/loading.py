@@ -34,6 +34,21 @@ class Group(NamedTuple):
     files: list[ModelFile]
     batch: Batch
 
+    def keeping(self, is_good: Iterable[bool], detail: str) -> "Group":
+        """Fails the other files."""
+        for file, good in zip(self.files, is_good, strict=True):
+            if not good:
+                file.fail(detail)
+        return self.still_ok()
+
+    def still_ok(self) -> "Group":
+        rows = [row for row, file in enumerate(self.files) if file.status == "ok"]
+        return (
+            self
+            if len(rows) == len(self.files)
+            else Group(self.format, [self.files[r] for r in rows], self.batch[rows])
+        )
+
 
 def load_groups(
     files: Iterable[ModelFile], converters: Converters, fields: Mapping[type, list[str]] | None = None
@@ -62,18 +77,19 @@ def _decode_all(
         batch = decode(form.root, [payload for _, payload in waiting.pop(form)], fields.get(form.root), "mask")
         for error in batch.errors:
             files[error.row].fail(error.detail)
-        if batch.errors:
-            rows = [row for row, file in enumerate(files) if file.status == "ok"]
-            files, batch = [files[row] for row in rows], batch[rows]
-        if files:
-            yield Group(form, files, batch)
+        if (group := Group(form, files, batch).still_ok()).files:
+            yield group
 
 
 def _open(file: ModelFile, converters: Converters) -> tuple[Format, list[Any]] | None:
     try:
-        if os.path.isdir(file.path):
-            os.listdir(file.path)  # Only a folder that cannot be listed comes this far.
+        if os.path.isdir(file.location):
+            os.listdir(file.location)  # Only a folder that cannot be listed comes this far.
         opened = _read(file, converters) if kinds.is_candidate(file) else None
+    except ImportError as error:
+        file.skip(str(error))
+        file.needs_install = True
+        return None
     except (UnreadableError, OSError, EOFError, zlib.error) as error:
         promised = kinds.promised_format(file)
         file.kind = file.kind or (promised and promised.kind)
@@ -87,18 +103,18 @@ def _open(file: ModelFile, converters: Converters) -> tuple[Format, list[Any]] |
 
 
 def _read(file: ModelFile, converters: Converters) -> tuple[Format, list[Any]] | None:
-    info = os.stat(file.path)
+    info = os.stat(file.location)
     is_regular = stat.S_ISREG(info.st_mode)
     if not is_regular and not (file.is_named and stat.S_ISFIFO(info.st_mode)):
         return None
     stream: Any
-    with gzip.open(file.path) if is_gzip(file.path) else open(file.path, "rb") as stream:
+    with gzip.open(file.location) if is_gzip(file.location) else open(file.location, "rb") as stream:
         head = stream.read(kinds.HEAD_SIZE)
         form = kinds.format_of(file, head)
         if form is None or (form.is_text and form not in converters):
             return None
         file.kind = form.kind
-        if is_regular and (form.is_text or not is_gzip(file.path)):
+        if is_regular and (form.is_text or not is_gzip(file.location)):
             stream.seek(0)
             payloads = converters[form](file, stream) if form.is_text else [_contents(stream, info.st_size)]
         else:

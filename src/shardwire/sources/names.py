@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 import polars as pl
 import pyarrow as pa
@@ -32,6 +33,10 @@ def as_text(strings: Strings) -> pl.Series:
         return binary.cast(pl.String)
     distinct = binary.unique()
     return binary.replace_strict(distinct, [_escaped(name) for name in distinct], return_dtype=pl.String)
+
+
+def labels(names: Sequence[str | None], codes: Array) -> pl.Series:
+    return pl.Series(names, dtype=pl.String).gather(codes)
 
 
 def text_column(records: Records, name: str) -> pl.Series:

@@ -1,0 +1,38 @@
+"""A row for each model and configuration, behind the report and the gates."""
+
+import polars as pl
+
+from shardwire.analysis.memory import memory
+from shardwire.analysis.tensors import replicated, stored_rows, tensors
+from shardwire.sources.models import PlacedModels
+
+
+def totals(models: PlacedModels) -> pl.DataFrame:
+    """`stored` and `copied` count each tensor's global size once, as floats so that no sum wraps around."""
+    held = pl.col("weight_bytes").cast(pl.Float64)
+    by_device = (
+        memory(models)
+        .group_by("conf", maintain_order=True)
+        .agg(
+            pl.col("file_id", "configuration", "unannotated_bytes", "unknown_tensors").first(),
+            devices=pl.col("device").count(),
+            most=pl.col("weight_bytes").max(),
+            imbalance=(held.max() / held.mean()).fill_nan(None),
+            overflows=pl.col("weight_bytes").has_nulls() | pl.col("unannotated_bytes").has_nulls(),
+        )
+    )
+    stored = tensors(models)[stored_rows(models)]
+    stored = stored.with_columns(is_copied=pl.col("tensor_id").is_in(replicated(models)["tensor_id"].implode()))
+    distinct = stored.group_by("conf", "key").agg(
+        pl.col("is_copied").any(),
+        size=pl.col("global_bytes").max().cast(pl.Float64),
+        is_bare=(pl.col("placement") == "unannotated").all(),
+    )
+    by_tensor = distinct.group_by("conf").agg(
+        tensors=pl.len(),
+        unannotated_tensors=pl.col("is_bare").sum(),
+        stored=pl.col("size").sum(),
+        copied=pl.col("size").filter("is_copied").sum(),
+    )
+    table = by_device.join(by_tensor, on="conf", how="left", maintain_order="left")
+    return table.with_columns(pl.col(by_tensor.columns[1:]).fill_null(0))
