@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench fuzz
+
+demo: .venv/.plain
+	$(BIN)/shardwire report notebooks/data
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/pytest benchmarks
+
+fuzz: .venv/.dev
+	$(BIN)/python -m tests.fuzz $(FUZZ)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.plain: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

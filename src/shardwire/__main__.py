@@ -1,0 +1,3 @@
+from shardwire.cli.main import main
+
+main()

@@ -1,0 +1,152 @@
+"""The subcommands that read model files or shardings. Each returns its exit status."""
+
+import click
+import polars as pl
+
+from shardwire.analysis.diff import NothingToCompareError, diff
+from shardwire.analysis.gates import failed_gates
+from shardwire.analysis.inventory import Inventory, survey
+from shardwire.analysis.schemas import TABLES
+from shardwire.cli import output
+from shardwire.cli.main import FAILED, WRONG_CALL
+from shardwire.cli.report import print_report, print_unread
+from shardwire.files import replacing
+from shardwire.placement.place import place
+from shardwire.text import byte_size, counted, printable
+
+_FINDINGS_OF_A_RULE = 10  # in one file
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def _read(paths: tuple[str, ...], dims: dict[str, int], phases: str = "last") -> Inventory:
+    return Inventory.read(survey(paths, phases), dims, lambda files: output.with_progress(files, len(files), "Reading"))
+
+
+def _status(files: pl.DataFrame, names_broken: bool) -> int:
+    broken = files.filter(pl.col("status") == "error")
+    for path, detail in broken.select("file", "detail").rows() if names_broken else ():
+        output.remark(f"{path}: {detail}")
+    if len(broken) or (files["status"] == "ok").any():
+        return FAILED if len(broken) else 0
+    for path, detail in (
+        files.sort(pl.col("kind").is_null(), maintain_order=True).select("file", "detail").head(5).rows()
+    ):
+        output.remark(f"{path}: {detail}")
+    output.remark(
+        f"Error: no model to read among {counted(len(files), 'file')}. XLA needs --xla_dump_hlo_as_proto to dump one."
+    )
+    return WRONG_CALL
+
+
+def run_report(
+    paths: tuple[str, ...], dims: dict[str, int], phases: str, top: int, shows_all: bool, table: str | None, form: str
+) -> int:
+    inventory = _read(paths, dims, phases)
+    is_for_people = form == "table" and table is None
+    if is_for_people:
+        print_report(inventory, top, shows_all)
+    elif table is not None or form == "csv":
+        output.print_table(getattr(inventory, table or "tensors")(), form)
+    else:
+        click.echo(output.as_json_object({name: getattr(inventory, name)() for name in TABLES}))
+    return _status(inventory.files(), not is_for_people)
+
+
+def run_check(
+    paths: tuple[str, ...],
+    dims: dict[str, int],
+    phases: str,
+    max_replicated_percent: float | None,
+    max_device_bytes: int | None,
+    shows_all: bool,
+    form: str,
+) -> int:
+    inventory = _read(paths, dims, phases)
+    if (status := _status(inventory.files(), False)) == WRONG_CALL:
+        return status
+    findings = pl.concat([inventory.findings(), failed_gates(inventory, max_replicated_percent, max_device_bytes)])
+    if form == "table":
+        _print_findings(findings, shows_all)
+        print_unread(inventory)
+        counts = ", ".join(counted(int((findings["severity"] == severity).sum()), severity) for severity in _COLOURS)
+        output.line(f"{counts} in {counted(int((inventory.files()['status'] != 'skipped').sum()), 'file')}", bold=True)
+    else:
+        output.print_table(findings, form)
+    return FAILED if (findings["severity"] == "error").any() else 0
+
+
+def _print_findings(findings: pl.DataFrame, shows_all: bool) -> None:
+    for of_file in findings.partition_by("file", maintain_order=True):
+        output.line(of_file["file"][0] or "all files", bold=True)
+        by_severity = of_file.sort(pl.col("severity").cast(pl.Enum(list(_COLOURS))), maintain_order=True)
+        for of_rule in by_severity.partition_by("rule", maintain_order=True):
+            most = len(of_rule) if shows_all else 3 if of_rule["severity"][0] == "note" else _FINDINGS_OF_A_RULE
+            for row in of_rule.head(most).iter_rows(named=True):
+                where = ", ".join(f"{part} {row[part]}" for part in ("configuration", "node", "tensor") if row[part])
+                severity = click.style(f"{row['severity']:7}", fg=_COLOURS[row["severity"]])
+                click.echo(f"  {severity}  {printable(': '.join(filter(None, [row['rule'], where, row['message']])))}")
+            if len(of_rule) > most:
+                output.line(f"           … and {len(of_rule) - most:,} more of {of_rule['rule'][0]}: use --all")
+        output.line()
+
+
+def run_diff(old: str, new: str, dims: dict[str, int], form: str) -> int:
+    sides = [_read((path,), dims) for path in (old, new)]
+    if status := max(_status(side.files(), True) for side in sides):
+        return status
+    try:
+        changes = diff(*sides)
+    except NothingToCompareError as error:
+        raise click.UsageError(str(error)) from None
+    if form != "table":
+        output.print_table(changes, form)
+        return FAILED if len(changes) else 0
+    for part in changes.partition_by("module", "configuration", maintain_order=True):
+        output.line(", configuration ".join(filter(None, part.row(0)[:2])), bold=True)
+        for row in part.iter_rows(named=True):
+            delta = row["shard_bytes_delta"]
+            gain = f" ({'+' * (delta > 0)}{byte_size(delta)} a device)" if delta else ""
+            output.line(f"  {row['change']} {row['role']} {row['tensor']}{gain}")
+            for sign, side, colour in (("-", "old", "red"), ("+", "new", "green")):
+                if row[side] is not None:
+                    output.line(f"    {sign} {row[side]}", fg=colour)
+    output.line(counted(len(changes), "difference") if len(changes) else "No differences", bold=True)
+    return FAILED if len(changes) else 0
+
+
+def run_show(sharding: str, shape: list[int], devices: int | None, plot: str | None, form: str) -> int:
+    try:
+        placement = place(sharding, shape, devices)
+    except ValueError as error:
+        raise click.UsageError(printable(str(error))) from None
+    if plot is not None:
+        figure = placement.plot()
+        with replacing(plot) as file:
+            figure.savefig(file, format=plot.rpartition(".")[2].lower() if "." in plot else "png")
+    if form != "table":
+        output.print_table(placement.shards(), form)
+        return 0
+    output.line(placement.title, bold=True)
+    rows = [
+        (piece, "all (give --devices to list them)" if held == "not known" else held)
+        for piece, held in placement.slices()
+    ]
+    output.columns(rows, ["slice", "partitions"] if rows else [])
+    return 0
+
+
+def run_export(
+    paths: tuple[str, ...], to: str, dims: dict[str, int], phases: str, scheduler: str | None, form: str
+) -> int:
+    from shardwire.datasets import write_datasets
+
+    files = write_datasets(
+        paths, to, dims, phases, scheduler, lambda steps, total: output.with_progress(steps, total, "Writing")
+    )
+    if form == "table":
+        output.line(
+            f"Wrote {len(TABLES)} tables of {counted(int((files['status'] == 'ok').sum()), 'model file')} to {to}"
+        )
+    else:
+        output.print_table(files, form)
+    return _status(files, True)

@@ -1,0 +1,219 @@
+"""Arguments, and what becomes of errors."""
+
+import errno
+import os
+import re
+import sys
+from decimal import Decimal
+from typing import Any
+
+import click
+
+import shardwire
+from shardwire.extras import MissingExtraError
+from shardwire.text import printable
+
+FAILED, WRONG_CALL = 1, 2
+_TABLES = (
+    "files tensors shards memory replicated splits clusters clustering findings collectives reshards stages".split()
+)
+
+
+def _dims(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
+    pairs = [re.fullmatch(r"\s*(.*\S)\s*=\s*([0-9]{1,18})\s*", text) for each in given for text in each.split(",")]
+    if not all(pairs):
+        raise click.BadParameter("write NAME=SIZE, as in batch=8")
+    return {pair[1]: int(pair[2]) for pair in pairs if pair}
+
+
+def _shape(context: click.Context, parameter: click.Parameter, given: str) -> list[int]:
+    inside = re.sub(r"^\w*\[|\](\{.*\})?$|^\(|,?\s*\)$", "", given.strip()).strip()
+    sizes = re.split(r"\s*[,x×]\s*|\s+", inside) if inside else []
+    if not all(re.fullmatch("[0-9]{1,18}", size) for size in sizes):
+        raise click.BadParameter("write the sizes with commas, as in 8,16")
+    return list(map(int, sizes))
+
+
+def _bytes(context: click.Context, parameter: click.Parameter, given: str | None) -> int | None:
+    if given is None:
+        return None
+    match = re.fullmatch(r"(?i)\s*([0-9][0-9_]*(?:\.[0-9]+)?(?:e[0-9]{1,2})?)\s*(?:([kmgtp])(i?))?b?\s*", given)
+    if not match:
+        raise click.BadParameter("write a number of bytes, as in 1000000, 80GB or 16GiB")
+    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** " kmgtp".index((match[2] or " ").lower()))
+
+
+def _percent(context: click.Context, parameter: click.Parameter, given: str | None) -> float | None:
+    if given is not None and not (re.fullmatch(r"[0-9]*\.?[0-9]+%?", given) and float(given.rstrip("%")) <= 100):
+        raise click.BadParameter("write a number from 0 to 100")
+    return None if given is None else float(given.rstrip("%"))
+
+
+_paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+_dim = click.option(
+    "--dim", "--dims", "dims", multiple=True, metavar="NAME=SIZE", callback=_dims, help="Bind a symbolic size of ONNX."
+)
+_phases = click.option(
+    "--phases",
+    type=click.Choice(["last", "all"]),
+    default="last",
+    help="Which dumps of each XLA module to read; by default the last.",
+)
+_format = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    help="For people, or for programs.",
+)
+_all = click.option("--all", "shows_all", is_flag=True, help="Leave nothing out for brevity.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(shardwire.__version__, prog_name="shardwire")
+def cli() -> None:
+    """See which device holds what in ONNX models, XLA/JAX dumps and TensorFlow's clusters.
+
+    Exits with 0 on success; with 1 for a broken file, a failed check or a difference; and with 2 for a wrong call, or
+    when there is no model to read.
+    """
+
+
+@cli.command()
+@_paths
+@_dim
+@_phases
+@click.option("--top", default=5, type=click.IntRange(1), metavar="N", help="Rows in each list; 5 by default.")
+@_all
+@click.option("--table", type=click.Choice(_TABLES), help="Print this one table. CSV gives `tensors` by default.")
+@_format
+def report(**options: Any) -> int:
+    """Bytes per device, large and replicated tensors, communication and clusters."""
+    from shardwire.cli.commands import run_report
+
+    return run_report(**options)
+
+
+@cli.command()
+@_paths
+@_dim
+@_phases
+@click.option(
+    "--max-replicated-percent",
+    metavar="P",
+    callback=_percent,
+    help="Fail if more of the weights' bytes are held more than once.",
+)
+@click.option("--max-device-bytes", metavar="SIZE", callback=_bytes, help="Fail if a device holds more, such as 16GiB.")
+@_all
+@_format
+def check(**options: Any) -> int:
+    """Find invalid and suspicious annotations. Fails on errors, and over a limit."""
+    from shardwire.cli.commands import run_check
+
+    return run_check(**options)
+
+
+@cli.command()
+@click.argument("old")
+@click.argument("new")
+@_dim
+@_format
+def diff(**options: Any) -> int:
+    """What differs in weights, parameters and outputs, between two files or two folders."""
+    from shardwire.cli.commands import run_diff
+
+    return run_diff(**options)
+
+
+@cli.command()
+@click.argument("sharding")
+@click.option("--shape", required=True, callback=_shape, metavar="8,16", help="The tensor's global shape.")
+@click.option(
+    "--devices",
+    "--num-devices",
+    "devices",
+    type=int,
+    metavar="N",
+    help="For a sharding that does not tell, such as {replicated}.",
+)
+@click.option("--plot", type=click.Path(dir_okay=False), help="Also draw the grid into this PNG, SVG or PDF file.")
+@_format
+def show(**options: Any) -> int:
+    """Who holds which slice, for a sharding in XLA's text form such as '{devices=[2,4]<=[8]}'."""
+    from shardwire.cli.commands import run_show
+
+    return run_show(**options)
+
+
+@cli.command()
+@_paths
+@click.option(
+    "--to", required=True, type=click.Path(file_okay=False), metavar="DIR", help="Gets DIR/<table>/*.parquet."
+)
+@_dim
+@_phases
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask cluster.")
+@_format
+def export(**options: Any) -> int:
+    """Write the tables as Parquet datasets. Run it again to finish or refresh them."""
+    from shardwire.cli.commands import run_export
+
+    return run_export(**options)
+
+
+@cli.command()
+@click.argument("type_name", metavar="TYPE")
+@click.argument(
+    "files", nargs=-1, required=True, metavar="FILE...", type=click.Path(exists=True, dir_okay=False, allow_dash=True)
+)
+@click.option(
+    "--delimited/--single", default=None, help="A stream, or one message a file. By default the contents decide."
+)
+@click.option("--fields", metavar="A,B.C", help="Decode only these.")
+@click.option("--explode", metavar="PATH", help="A row for each element at this path.")
+@click.option(
+    "--descriptors", type=click.Path(exists=True, dir_okay=False), help="A FileDescriptorSet that defines TYPE."
+)
+@_all
+@_format
+def decode(**options: Any) -> int:
+    """A message file, a stream or a model's messages of one TYPE, such as ShardingSpecProto, as a table."""
+    from shardwire.cli.decoding import run_decode
+
+    return run_decode(**options)
+
+
+def _fail(message: object, status: int) -> int:
+    click.echo(f"Error: {printable(str(message))}", err=True)
+    return status
+
+
+def run(arguments: list[str] | None = None) -> int:
+    try:
+        status: int = cli.main(arguments, "shardwire", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 130
+    except MissingExtraError as error:
+        return _fail(error, WRONG_CALL)
+    except OSError as error:
+        if error.errno in (errno.EPIPE, errno.ENOSPC):  # Or the flush at exit would fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.EPIPE:
+            return FAILED
+        message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+        return _fail(message, WRONG_CALL if isinstance(error, FileNotFoundError | FileExistsError) else FAILED)
+    except ValueError as error:
+        return _fail(error, FAILED)
+    except MemoryError:
+        return _fail("out of memory", FAILED)
+    return status
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run())
