@@ -10,6 +10,7 @@ from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
 from shardwire.columns.records import concatenate
 from shardwire.message.values import checked_item
 from shardwire.placement.from_xla import read_distinct
+from shardwire.placement.layouts import SINGLE
 from shardwire.placement.onnx_devices import NO_GROUP, DeviceLists, find_keys
 from shardwire.placement.rules import MAX_DEVICES
 from shardwire.placement.tiling import ShardingError
@@ -66,7 +67,9 @@ def _xla_devices(shardings: Records) -> Ragged[Array]:
     for number, reading in enumerate(readings):
         if isinstance(reading, ShardingError):
             raise ValueError(f"row {rows[np.argmax(sets == number)]}: {reading}")
-        lists.append(reading.devices() if reading.devices else lists[0])
+        # As in XLA's own conversion, a mesh that is all replicated, or all manual, names no devices.
+        is_plain = reading.tiles is None and reading.kind != SINGLE and reading.copies in (1, reading.count)
+        lists.append(reading.devices() if reading.devices and not is_plain else lists[0])
     names_some = np.isin(types, [ShardingType.OTHER, ShardingType.MAXIMAL])
     sources = np.where(names_some, len(lists) + np.arange(len(listed)), 0)
     sources[rows] = 1 + sets

@@ -95,7 +95,7 @@ class _Parser:
 
     def sharding(self) -> OpSharding:
         self.expect("{")
-        if self._token in ("{", "}"):
+        if self._token == "{":
             raise ValueError("this is a tuple of shardings: give one of its elements")
         word = self._choice("devices", "maximal", "mesh", "single_device", "maximal_mesh", *_PLAIN_TYPES)
         if word == "devices":

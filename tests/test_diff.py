@@ -1,0 +1,91 @@
+"""`sw.diff`."""
+
+import onnx
+import pytest
+
+import shardwire as sw
+from tests.support.models import array, model, module, node, one_weight, save, sharding, spec, tiled
+from tests.test_scan_tables import NAMED
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def compare(old, new, columns="tensor change"):
+        paths = [save(tmp_path / f"{name}.pb", message) for name, message in (("old", old), ("new", new))]
+        return sw.diff(*paths).select(columns.split()).rows()
+
+    return compare
+
+
+def test_the_encoding_is_no_difference(diff):
+    forms = [
+        tiled([2, 1, 2], [1, 0, 3, 2], replicate_on_last_tile_dim=True),
+        tiled([2, 1, 2], iota=[4], last_tile_dims=[0]),
+        type(sharding()).FromString(bytes.fromhex(NAMED)),
+    ]
+    for form in forms[1:]:
+        assert diff(module((array(8, 2), forms[0]), name="a"), module((array(8, 2), form), assignment=[3, 2, 1, 0])) == []
+    assert diff(module((array(8), sharding())), module((array(8), tiled([1, 4], replicate_on_last_tile_dim=True)))) == []
+
+
+def test_each_kind_of_change(diff):
+    old = module(*[(array(8), tiled([2]))] * 5, (array(3), sharding()))
+    swapped = tiled([2], [1, 0])
+    new = module((array(8), tiled([2])), (array(16), tiled([2])), (array(8, kind="F16"), tiled([2])), (array(8), swapped), (array(8), None))
+    assert diff(old, new, "index change shard_bytes_delta") == [
+        (1, "reshaped", 16),
+        (2, "retyped", -8),
+        (3, "resharded", 0),
+        (4, "resharded", None),
+        (5, "removed", -12),
+    ]
+    assert diff(new, old, "change old new")[2:] == [
+        ("resharded", "float32[8]: axis 0 in 2 on 1, 0", "float32[8]: axis 0 in 2 on 0, 1"),
+        ("resharded", "float32[8]: unannotated", "float32[8]: axis 0 in 2 on 0, 1"),
+        ("added", None, "float32[3]: replicated, 2 copies"),
+    ]
+
+
+def test_annotations_that_a_tool_dropped(diff):
+    def annotated():
+        nodes = [node("Add", "x w", "y", spec("w", [0, 1], [(0, 2)]), spec("x", [0, 1], [(0, [(4, 2)])]))]
+        return model(nodes, {"w": [4], "plain": [2]}, inputs={"x": ["n"]})
+
+    stripped = annotated()
+    stripped.ClearField("configuration")
+    stripped.graph.node[0].ClearField("device_configurations")
+    expected = [("c", "w", "resharded"), ("c", "x", "resharded")]
+    assert diff(annotated(), stripped, "configuration tensor change") == expected
+    assert diff(stripped, annotated(), "configuration tensor change") == expected
+    assert diff(stripped, stripped) == []
+
+
+def test_a_second_placement_is_a_difference(diff):
+    two = one_weight([4], [0])
+    two.graph.node.append(node("Neg", "w", "z", spec("w", [1])))
+    reordered = onnx.ModelProto.FromString(two.SerializeToString())
+    reordered.graph.node.reverse()
+    assert (diff(one_weight([4], [0]), two), diff(two, reordered)) == ([("w", "resharded")], [])
+
+
+def test_folders_pair_by_module_in_order(tmp_path):
+    def dump(side, number, name, size):
+        save(tmp_path / side / f"module_{number:04}.pb", module((array(size), None), name=name))
+
+    for side, sizes in (("old", [2, 4, 6]), ("new", [6, 2, 5])):
+        for number, (name, size) in enumerate(zip("ffg" if side == "old" else "gff", sizes, strict=True)):
+            dump(side, number, name, size)
+        save(tmp_path / side / "sub/m.onnx", one_weight([4], [int(side == "new")]))
+    save(tmp_path / "new/extra.onnx", one_weight([4], [0]))
+    changes = sw.diff(sw.scan(tmp_path / "old"), tmp_path / "new")
+    assert changes.select("module", "change").rows() == [("f", "reshaped"), ("sub/m.onnx", "resharded"), ("extra.onnx", "added")]
+
+
+def test_what_cannot_be_compared(tmp_path):
+    good = save(tmp_path / "good.onnx", one_weight([4], [0]))
+    (tmp_path / "bad.onnx").write_bytes(b"")
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ValueError, match=r"bad\.onnx.*empty"):
+        sw.diff(good, tmp_path / "bad.onnx")
+    with pytest.raises(ValueError, match="old side has no"):
+        sw.diff(tmp_path / "empty", good)
