@@ -1,0 +1,207 @@
+"""Batches against ptars, upb, prost and C++."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import ptars
+import pyarrow as pa
+import pytest
+
+import shardwire as sw
+from benchmarks import shapes
+from benchmarks.conftest import record, seconds, workload
+from benchmarks.workloads import WORKLOADS
+from shardwire.protos.onnx import NodeDeviceConfigurationProto
+from shardwire.protos.tensorflow import Cluster
+from shardwire.protos.xla import OpSharding, ShapeProto
+from tests.support.upb import CORPUS, EXAMPLES, google
+
+each_workload = pytest.mark.parametrize("name", WORKLOADS)
+
+
+def handler(cls):
+    return ptars.HandlerPool([cls.DESCRIPTOR.file]).get_for_message(cls.DESCRIPTOR)
+
+
+def decoder(cls, payloads, **options):
+    return lambda: sw.decode(cls, payloads, **{"threads": 1, **options})
+
+
+@each_workload
+def test_decode_from_a_list(race, name):
+    payloads, cls = workload(name)
+    peer = handler(cls)
+    race("decode 16 MB from a list; ptars", name, decoder(cls, payloads), lambda: peer.list_to_record_batch(payloads))
+
+
+@each_workload
+def test_decode_from_arrow(race, name):
+    payloads, cls = workload(name)
+    peer, array, size = handler(cls), pa.array(payloads), sw.decode(cls, payloads).nbytes
+    group = "decode 16 MB from Arrow; ptars"
+    race(
+        group,
+        name,
+        decoder(cls, array),
+        lambda: peer.array_to_record_batch(array),
+        floor=lambda: np.ones(size, np.uint8),
+    )
+
+
+@each_workload
+def test_decode_ten_times_as_much(race, name):
+    payloads, cls = workload(name)
+    peer, array = handler(cls), pa.concat_arrays([pa.array(payloads)] * 10)
+    race(
+        "decode 160 MB from Arrow; ptars",
+        name,
+        decoder(cls, array),
+        lambda: peer.array_to_record_batch(array),
+        rounds=3,
+    )
+
+
+@each_workload
+@pytest.mark.parametrize("count", [100, 1])
+def test_decode_a_few(race, name, count):
+    payloads, cls = workload(name)
+    peer, calls = handler(cls), [payloads[first : first + count] for first in range(0, 50 * count, count)]
+    race(
+        f"decode, 50 calls of {count}; ptars",
+        name,
+        lambda: [sw.decode(cls, few) for few in calls],
+        lambda: [peer.list_to_record_batch(few) for few in calls],
+    )
+
+
+@each_workload
+def test_decode_against_upb(race, name):
+    payloads, cls = workload(name)
+    race(
+        "decode 16 MB from a list; upb, parsing only",
+        name,
+        decoder(cls, payloads),
+        lambda: all(map(cls.FromString, payloads)),
+        rounds=3,
+    )
+
+
+@each_workload
+@pytest.mark.parametrize("megabytes", [16, 2, 0.5])
+def test_two_threads(race, name, megabytes):
+    payloads, cls = workload(name)
+    array = pa.array(payloads[: int(len(payloads) * megabytes / 16)])
+    race(
+        f"decode {megabytes} MB on two threads; ours on one",
+        name,
+        decoder(cls, array, threads=2),
+        decoder(cls, array),
+        rounds=15,
+    )
+
+
+@pytest.mark.parametrize("name", shapes.SHAPES)
+def test_decode_other_shapes(race, name):
+    payloads, cls = shapes.generate(name)
+    peer, array = handler(cls), pa.array(payloads)
+    race("decode other shapes from Arrow; ptars", name, decoder(cls, array), lambda: peer.array_to_record_batch(array))
+
+
+def test_decode_with_bad_rows(race):
+    payloads, cls = workload("spec")
+    peer, clean = handler(cls), pa.array(payloads)
+    spoilt = pa.array([payload[:-1] if row % 100 == 0 else payload for row, payload in enumerate(payloads)])
+    ours = decoder(cls, spoilt, on_error="mask")
+    race(
+        "decode other shapes from Arrow; ptars",
+        "1% bad rows (ptars: none bad)",
+        ours,
+        lambda: peer.array_to_record_batch(clean),
+    )
+
+
+@pytest.mark.parametrize(
+    "kind", [NodeDeviceConfigurationProto, Cluster, OpSharding, ShapeProto], ids=lambda kind: kind.__name__
+)
+def test_decode_real_messages(race, kind):
+    """ptars cannot load the recursive types."""
+    found, cls = sw.encode(sw.extract(kind, CORPUS if CORPUS.exists() else EXAMPLES)[0]), google(kind)
+    payloads = found[
+        np.random.default_rng(0).integers(len(found), size=int(8e6 * len(found) / len(found.data)))
+    ].to_list()
+    if kind in (OpSharding, ShapeProto):
+        race(
+            "decode real messages; upb, parsing only",
+            kind.__name__,
+            decoder(kind, payloads),
+            lambda: all(map(cls.FromString, payloads)),
+        )
+    else:
+        peer = handler(workload("cluster")[1] if kind is Cluster else cls)
+        race(
+            "decode real messages; ptars",
+            kind.__name__,
+            decoder(kind, payloads),
+            lambda: peer.list_to_record_batch(payloads),
+        )
+
+
+@each_workload
+def test_encode(race, name):
+    payloads, cls = workload(name)
+    peer, batch = handler(cls), sw.decode(cls, payloads)
+    table = peer.list_to_record_batch(payloads)
+    ours = lambda: sw.encode(batch, threads=1)  # noqa: E731
+    race(
+        "encode 16 MB; ptars",
+        name,
+        ours,
+        lambda: peer.record_batch_to_array(table),
+        floor=lambda: np.ones(16_000_000, np.uint8),
+    )
+
+
+@each_workload
+def test_encode_a_few(race, name):
+    payloads, cls = workload(name)
+    peer, batch = handler(cls), sw.decode(cls, payloads[:100])
+    table = peer.list_to_record_batch(payloads[:100])
+    race("encode 100; ptars", name, lambda: sw.encode(batch), lambda: peer.record_batch_to_array(table))
+
+
+@pytest.fixture(scope="module")
+def streams(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("streams")
+    for name in WORKLOADS:
+        payloads, cls = workload(name)
+        sw.write_delimited(folder / f"{name}.delim", sw.decode(cls, payloads))
+    return folder
+
+
+@each_workload
+def test_read_delimited(race, streams, name):
+    cls, path = workload(name)[1], str(streams / f"{name}.delim")
+    peer = handler(cls)
+    ours = lambda: sw.read_delimited(cls, path, threads=1)  # noqa: E731
+    race("read_delimited, 16 MB; ptars", name, ours, lambda: peer.read_size_delimited_file(path))
+
+
+def test_native_peers(streams):
+    """They time themselves, best of five, so ours is timed the same way."""
+    if subprocess.run([Path(__file__).parent / "native/run", streams], capture_output=True).returncode:
+        pytest.skip("needs the tools that benchmarks/native/run names")
+    ours, peers = ({name: [] for name in WORKLOADS} for _ in range(2))
+    for _ in range(3):
+        programs = ("build/cpp", "build/target/release/peer")
+        lines = [
+            line.split()
+            for each in programs
+            for line in subprocess.check_output(each, cwd=streams, text=True).splitlines()
+        ]
+        for name in WORKLOADS:
+            peers[name].append(min(float(time) for _, case, time in lines if case == name) / 1e3)
+            payloads, cls = workload(name)
+            ours[name].append(min(map(seconds, [decoder(cls, pa.array(payloads))] * 5)))
+    for name in WORKLOADS:
+        record("decode 16 MB from Arrow; the faster of prost and C++", name, [min(ours[name])], [min(peers[name])])
