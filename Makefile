@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench fuzz
+.PHONY: demo test lint bench fuzz conformance
 
 demo: .venv/.plain
 	$(BIN)/shardwire report notebooks/data
@@ -20,6 +20,9 @@ bench: .venv/.dev
 
 fuzz: .venv/.dev
 	$(BIN)/python -m tests.fuzz $(FUZZ)
+
+conformance: .venv/.dev
+	tests/conformance/run $(BIN)/python
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

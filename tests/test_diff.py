@@ -24,14 +24,24 @@ def test_the_encoding_is_no_difference(diff):
         type(sharding()).FromString(bytes.fromhex(NAMED)),
     ]
     for form in forms[1:]:
-        assert diff(module((array(8, 2), forms[0]), name="a"), module((array(8, 2), form), assignment=[3, 2, 1, 0])) == []
-    assert diff(module((array(8), sharding())), module((array(8), tiled([1, 4], replicate_on_last_tile_dim=True)))) == []
+        assert (
+            diff(module((array(8, 2), forms[0]), name="a"), module((array(8, 2), form), assignment=[3, 2, 1, 0])) == []
+        )
+    assert (
+        diff(module((array(8), sharding())), module((array(8), tiled([1, 4], replicate_on_last_tile_dim=True)))) == []
+    )
 
 
 def test_each_kind_of_change(diff):
     old = module(*[(array(8), tiled([2]))] * 5, (array(3), sharding()))
     swapped = tiled([2], [1, 0])
-    new = module((array(8), tiled([2])), (array(16), tiled([2])), (array(8, kind="F16"), tiled([2])), (array(8), swapped), (array(8), None))
+    new = module(
+        (array(8), tiled([2])),
+        (array(16), tiled([2])),
+        (array(8, kind="F16"), tiled([2])),
+        (array(8), swapped),
+        (array(8), None),
+    )
     assert diff(old, new, "index change shard_bytes_delta") == [
         (1, "reshaped", 16),
         (2, "retyped", -8),
@@ -78,7 +88,11 @@ def test_folders_pair_by_module_in_order(tmp_path):
         save(tmp_path / side / "sub/m.onnx", one_weight([4], [int(side == "new")]))
     save(tmp_path / "new/extra.onnx", one_weight([4], [0]))
     changes = sw.diff(sw.scan(tmp_path / "old"), tmp_path / "new")
-    assert changes.select("module", "change").rows() == [("f", "reshaped"), ("sub/m.onnx", "resharded"), ("extra.onnx", "added")]
+    assert changes.select("module", "change").rows() == [
+        ("f", "reshaped"),
+        ("sub/m.onnx", "resharded"),
+        ("extra.onnx", "added"),
+    ]
 
 
 def test_what_cannot_be_compared(tmp_path):

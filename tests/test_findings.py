@@ -39,14 +39,22 @@ def parameter(annotation, shape=None, **options):
 def named(axes=(("x", 4),), dims=([0], []), **mesh):
     def reference(given):
         index, *part = given if isinstance(given, tuple) else (given,)
-        return {"mesh_axis_index": index, "sub_axis_info": dict(zip(("pre_size", "size"), part, strict=True)) if part else None}
+        return {
+            "mesh_axis_index": index,
+            "sub_axis_info": dict(zip(("pre_size", "size"), part, strict=True)) if part else None,
+        }
 
     mesh["axes"] = [{"name": name, "size": size} for name, size in axes]
-    return parameter(sharding(named_sharding={"mesh": mesh, "dim_shardings": [{"axes": map(reference, dim)} for dim in dims]}))
+    return parameter(
+        sharding(named_sharding={"mesh": mesh, "dim_shardings": [{"axes": map(reference, dim)} for dim in dims]})
+    )
 
 
 def splits(*configs):
-    return parameter(None, array(8, 6, minor_to_major=[0, 1], split_configs=[{"dimension": d, "split_indices": at} for d, at in configs]))
+    return parameter(
+        None,
+        array(8, 6, minor_to_major=[0, 1], split_configs=[{"dimension": d, "split_indices": at} for d, at in configs]),
+    )
 
 
 def summary(clustered=3, unclustered=2, clusters=(("cluster_0", 3, [("Add", 1), ("Mul", 2)]),)):
@@ -78,13 +86,19 @@ RULES = {
         changed(lambda m: m.configuration.add(name="c", num_devices=4)),
     ],
     "configuration-size": [weight([0], devices=1), weight([0], devices=None), weight([0], devices=-2)],
-    "device-names": [changed(lambda m: m.configuration[0].device.extend("abcd")), changed(lambda m: m.configuration[0].device.extend("abc"))],
+    "device-names": [
+        changed(lambda m: m.configuration[0].device.extend("abcd")),
+        changed(lambda m: m.configuration[0].device.extend("abc")),
+    ],
     "unknown-configuration": [
         weight(*HALVES),
         changed(lambda m: m.ClearField("configuration")),
         changed(lambda m: entry(m).ClearField("configuration_id")),
     ],
-    "configuration-repeated": [weight(*HALVES), changed(lambda m: m.graph.node[0].device_configurations.add(configuration_id="c"))],
+    "configuration-repeated": [
+        weight(*HALVES),
+        changed(lambda m: m.graph.node[0].device_configurations.add(configuration_id="c")),
+    ],
     "tensor-not-on-node": [
         changed(lambda m: entry(m).sharding_spec.append(spec("y", [0]))),
         changed(lambda m: entry(m).sharding_spec[0].ClearField("tensor_name")),
@@ -97,7 +111,12 @@ RULES = {
     "axes-not-ascending": [weight([0, 1], [(1, 2), (0, 1)]), weight([0, 1, 2, 3], [(1, 2), (0, 2)])],
     "shard-count": [weight([0], [(0, 1)]), weight([0], [(0, 0)]), weight([0], [(0, [(8, None)])])],
     "no-simple-sharding": [weight([0], [(0, 1)]), weight([0], [(0, [])])],
-    "device-count-mismatch": [weight([0, 1, 2]), weight([0, 1, 2], [(0, 2), (1, 2)]), parameter(tiled([2, 2], [0, 1, 2])), parameter(tiled([2, 2], iota=[16]))],
+    "device-count-mismatch": [
+        weight([0, 1, 2]),
+        weight([0, 1, 2], [(0, 2), (1, 2)]),
+        parameter(tiled([2, 2], [0, 1, 2])),
+        parameter(tiled([2, 2], iota=[16])),
+    ],
     "devices-missing": [weight(*HALVES), weight([], [(0, 2)])],
     "device-out-of-range": [
         weight([3]),
@@ -116,7 +135,11 @@ RULES = {
     "key-hides-device": [weight([10], groups={10: [0, 1]}), weight([0], groups={0: [0, 1]})],
     "dim-value-mismatch": [weight([0, 1], [(0, [(8, 2)])]), weight([0, 1], [(0, [(6, 2)])])],
     "dim-value-divides": [weight([0, 1], [(0, [(8, 2)])]), weight([0, 1], [(0, [(4, 2)])])],
-    "fused-size-mismatch": [weight([0, 1], [(0, [(2, 1), (None, 2)])]), weight([0, 1], [(0, [(3, 1), (None, 2)])]), weight([0, 1], [(0, [(2, 1), (2, 2)])])],
+    "fused-size-mismatch": [
+        weight([0, 1], [(0, [(2, 1), (None, 2)])]),
+        weight([0, 1], [(0, [(3, 1), (None, 2)])]),
+        weight([0, 1], [(0, [(2, 1), (2, 2)])]),
+    ],
     "fused-size-unknown": [weight([0, 1], [(0, [(2, 1), (None, 2)])]), weight([0, 1], [(0, [(None, 1), ("n", 2)])])],
     "too-many-devices": [
         parameter(tiled([2048, 2048]), array(2048, 2048)),
@@ -135,7 +158,11 @@ RULES = {
         operator("Mul", SQUARES, spec("a", *HALVES), spec("b", [0, 1, 2, 3], [(0, 4)])),
         operator("Max", SQUARES, spec("a", *HALVES), spec("b", [1, 0], [(0, 2)])),
         operator("Sub", [[4, 4], [4]], spec("a", *HALVES), spec("b", [0])),
-        model([node("Neg", "a", "h", spec("h", [0])), node("Add", "h b", "y", spec("b", [1]))], {"a": [4], "b": [4]}, values={"h": [4]}),
+        model(
+            [node("Neg", "a", "h", spec("h", [0])), node("Add", "h b", "y", spec("b", [1]))],
+            {"a": [4], "b": [4]},
+            values={"h": [4]},
+        ),
     ],
     "replicated-operand": [
         operator("Add", [[4, 4], [4]], spec("a", *HALVES), spec("b", [0, 1])),
@@ -162,9 +189,16 @@ RULES = {
     "rank-mismatch": [named(dims=[]), named(dims=[[0]]), parameter(tiled([2]))],
     "tile-device-repeated": [parameter(tiled([2, 1], [1, 0])), parameter(tiled([2, 1], [1, 1]))],
     "devices-left-out": [parameter(tiled([2, 1]), assignment=[0, 1]), parameter(tiled([2, 1]), assignment=[0, 1, 2])],
-    "device-counts-differ": [module((array(4), tiled([2])), (array(4), sharding())), module((array(4), tiled([2])), (array(4), tiled([4])))],
+    "device-counts-differ": [
+        module((array(4), tiled([2])), (array(4), sharding())),
+        module((array(4), tiled([2])), (array(4), tiled([4]))),
+    ],
     "device-assignment": [parameter(None, assignment=[[0, 1], [2, 3]]), parameter(None, assignment=[[0, 1], [2]])],
-    "bad-iota": [parameter(tiled([2, 2], order=[1, 0])), parameter(tiled([2, 2], order=[1, 1])), parameter(tiled([2, 2], order=[0]))],
+    "bad-iota": [
+        parameter(tiled([2, 2], order=[1, 0])),
+        parameter(tiled([2, 2], order=[1, 1])),
+        parameter(tiled([2, 2], order=[0])),
+    ],
     "bad-mesh": [
         named(dims=[[(0, 2, 2)], [(0, 1, 2)]]),
         named(dims=[[0], [0]]),
@@ -223,7 +257,14 @@ def test_a_finding_has_a_place_and_spoils_no_other_tensor(scanned):
     nodes = [node("Add", "a b", "y", spec("a", [7]), spec("b", *HALVES), name="sum")]
     inventory = scanned(model(nodes, {"a": [4], "b": [4]}))
     assert inventory.findings().drop("file").rows() == [
-        ("device-out-of-range", "error", "c", "sum", "a", "device 7 does not exist among 4 devices; renumber it, or raise num_devices")
+        (
+            "device-out-of-range",
+            "error",
+            "c",
+            "sum",
+            "a",
+            "device 7 does not exist among 4 devices; renumber it, or raise num_devices",
+        )
     ]
     assert inventory.tensors()["placement"].to_list() == ["invalid", "split"]
     assert inventory.memory().select("weight_bytes", "unknown_tensors").row(0) == (8, 1)

@@ -19,7 +19,10 @@ SHARDINGS = json.loads((DATA / "op_shardings.json").read_text())
 
 
 def slices(placement):
-    return {partition: [list(pair) for pair in zip(start, stop, strict=True)] for partition, start, stop in placement.shards().rows()}
+    return {
+        partition: [list(pair) for pair in zip(start, stop, strict=True)]
+        for partition, start, stop in placement.shards().rows()
+    }
 
 
 @pytest.mark.parametrize("case", SHARDINGS, ids=lambda case: case["kind"])
@@ -51,7 +54,9 @@ def tiles_by_definition(sharding, shape):
     tiles = sharding.tile_assignment_dimensions
     steps = [-(-size // count) for size, count in zip(shape, tiles, strict=False)]
     return {
-        device: [[min(i * step, size), min((i + 1) * step, size)] for i, step, size in zip(index, steps, shape, strict=False)]
+        device: [
+            [min(i * step, size), min((i + 1) * step, size)] for i, step, size in zip(index, steps, shape, strict=False)
+        ]
         for device, index in zip(device_array(sharding), np.ndindex(*tiles), strict=True)
     }
 
@@ -60,7 +65,9 @@ def test_device_lists_equal_xlas_own_conversion():
     lists = sw.device_lists(sw.decode(OpSharding, [bytes.fromhex(case["hex"]) for case in SHARDINGS]))
     assert lists.to_list() == [device_array(OpSharding.decode(bytes.fromhex(case["v2_hex"]))) for case in SHARDINGS]
     with pytest.raises(ValueError, match=r"row 1.*4,194,304"):
-        huge = OpSharding(type=3, tile_assignment_dimensions=[2**40], iota_reshape_dims=[2**40], iota_transpose_perm=[0])
+        huge = OpSharding(
+            type=3, tile_assignment_dimensions=[2**40], iota_reshape_dims=[2**40], iota_transpose_perm=[0]
+        )
         sw.device_lists(sw.Batch.from_messages([OpSharding(), huge]))
 
 
@@ -111,7 +118,11 @@ def test_equality_is_about_who_holds_what():
     assert groups[0] == groups[1] == sw.place(spec("w", [7, -1], [(0, 2)], {7: [3, 0], -1: [1, 2]}), [8])
     assert sw.place("{replicated}", [8]) == sw.place(spec("w", [1, 0]), [8], 2) != sw.place("{replicated}", [8], 4)
     halves = sw.place(spec("w", [0, 1], [(0, 2)]), [8])
-    assert sw.place(spec("w", [0, 1], [(0, [(2, 2), (4, 1)])]), [8]) == halves != sw.place(spec("w", [0, 1], [(0, [(2, 1), (4, 2)])]), [8])
+    assert (
+        sw.place(spec("w", [0, 1], [(0, [(2, 2), (4, 1)])]), [8])
+        == halves
+        != sw.place(spec("w", [0, 1], [(0, [(2, 1), (4, 2)])]), [8])
+    )
 
 
 @pytest.mark.parametrize(("length", "sizes"), [(10, [3, 3, 3, 1]), (5, [2, 2, 1, 0]), (2, [1, 1, 0, 0]), (0, [0] * 4)])
@@ -129,10 +140,18 @@ def random_spec(rng, shape, device_count, name="w"):
             factors[-1:] = [factor, factors[-1] // factor]
         counts = [rng.choice([1, 2, 2, 3]) for _ in factors]
         hidden = rng.randrange(2 * len(factors))
-        cuts.append((axis - rng.choice([0, len(shape)]), [(None if i == hidden else f, c) for i, (f, c) in enumerate(zip(factors, counts, strict=True))]))
+        cuts.append(
+            (
+                axis - rng.choice([0, len(shape)]),
+                [(None if i == hidden else f, c) for i, (f, c) in enumerate(zip(factors, counts, strict=True))],
+            )
+        )
         block = np.arange(shape[axis]).reshape(factors)
         steps = [-(-factor // count) for factor, count in zip(factors, counts, strict=True)]
-        parts = [block[tuple(slice(i * s, (i + 1) * s) for i, s in zip(at, steps, strict=True))].ravel() for at in np.ndindex(*counts)]
+        parts = [
+            block[tuple(slice(i * s, (i + 1) * s) for i, s in zip(at, steps, strict=True))].ravel()
+            for at in np.ndindex(*counts)
+        ]
         selections.append([(axis, part) for part in parts])
     devices, groups, held = [], {}, {}
     for cell, chosen in enumerate(itertools.product(*selections)):
@@ -180,11 +199,15 @@ def test_onnx_device_lists_and_remapping():
     batch = specs(spec("a", [1, 0]), spec("b", [0, 2, -(2**62)], groups={0: [3, 4], -(2**62): [0]}), spec("c"))
     assert sw.device_lists(batch).to_list() == [[1, 0], [3, 4, 2, 0], []]
     swapped = sw.remap_devices(batch, {0: 1, 1: 0, 2: 5, 4: 6})
-    assert sw.encode(swapped) == sw.encode(specs(spec("a", [0, 1]), spec("b", [0, 5, -(2**62)], groups={0: [3, 6], -(2**62): [1]}), spec("c")))
+    assert sw.encode(swapped) == sw.encode(
+        specs(spec("a", [0, 1]), spec("b", [0, 5, -(2**62)], groups={0: [3, 6], -(2**62): [1]}), spec("c"))
+    )
     assert sw.remap_devices(batch, {}) == batch
     with pytest.raises(ValueError, match="row 1: device 2 would become 0"):
         sw.remap_devices(batch, {2: 0})
     with pytest.raises(TypeError, match="integer"):
         sw.remap_devices(batch, {1: 2.5})
     node = onnx.NodeDeviceConfigurationProto(sharding_spec=[spec("a", [0]), spec("b", [1])]).SerializeToString()
-    assert sw.remap_devices(sw.decode(NodeDeviceConfigurationProto, [node]), {1: 9})["sharding_spec.device"].to_list() == [[0, 9]]
+    assert sw.remap_devices(sw.decode(NodeDeviceConfigurationProto, [node]), {1: 9})[
+        "sharding_spec.device"
+    ].to_list() == [[0, 9]]

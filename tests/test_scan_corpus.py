@@ -33,7 +33,9 @@ def test_every_phase_equals_jax(case):
     assert files["file"].to_list() == list(map(str, modules_of(case)))
     assert set(files["num_devices"]) == {truth["num_devices"]}
     for path, phase in files.select("file", "phase").rows():
-        assert (phase == "partitioned") == any(word in path for word in ("compiled", "after_optimizations", "after_spmd-partitioning"))
+        assert (phase == "partitioned") == any(
+            word in path for word in ("compiled", "after_optimizations", "after_spmd-partitioning")
+        )
         devices = range(truth["num_devices"]) if "lowered" in path else truth["device_ids"]
         for role in ["parameter", "output"][: 1 + (phase == "partitioned")]:
             table = inventory.tensors().filter(file=path, role=role)
@@ -44,8 +46,13 @@ def test_every_phase_equals_jax(case):
                 for tensor in truth[f"{role}s"]
                 for partition, box in enumerate(tensor["slices"])
             ]
-        held = sum(math.prod(t["shard_shape"]) * (2 if t["dtype"] == "bfloat16" else np.dtype(t["dtype"]).itemsize) for t in truth["parameters"])
-        assert inventory.memory().filter(file=path).drop("file", "configuration").rows() == [(d, held, 0, 0) for d in sorted(devices)]
+        held = sum(
+            math.prod(t["shard_shape"]) * (2 if t["dtype"] == "bfloat16" else np.dtype(t["dtype"]).itemsize)
+            for t in truth["parameters"]
+        )
+        assert inventory.memory().filter(file=path).drop("file", "configuration").rows() == [
+            (d, held, 0, 0) for d in sorted(devices)
+        ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -62,7 +69,9 @@ def group_size(instruction):
             return instruction.iota_collective_device_list.num_devices_per_group
         case "mesh_axes_replica_group_list":
             groups = instruction.mesh_axes_replica_group_list
-            return math.prod(axis.sub_axis_info.size or groups.mesh.axes[axis.mesh_axis_index].size for axis in groups.axes)
+            return math.prod(
+                axis.sub_axis_info.size or groups.mesh.axes[axis.mesh_axis_index].size for axis in groups.axes
+            )
     groups = [*instruction.collective_device_list.replica_groups, *instruction.replica_groups]
     return len(groups[0].replica_ids) if groups else None
 
@@ -77,7 +86,11 @@ def size_of(shape):
 def test_collectives_equal_a_walk(case):
     for path in [case / "compiled.hlo_module.pb", *case.glob("*after_optimizations.hlo.pb")]:
         data = path.read_bytes()
-        module = official("xla.HloModuleProto").FromString(data) if "compiled" in path.name else official("xla.HloProto").FromString(data).hlo_module
+        module = (
+            official("xla.HloModuleProto").FromString(data)
+            if "compiled" in path.name
+            else official("xla.HloProto").FromString(data).hlo_module
+        )
         expected = [
             (each.name, each.opcode, each.metadata.op_name or None, group_size(each), size_of(each.shape))
             for computation in module.computations
@@ -92,7 +105,12 @@ def test_every_onnx_spec(path):
     truth = json.loads(path.with_suffix(".truth.json").read_text())
     symbols = {"batch": 6, "batch_size": 6, "sequence_length": 10, "M": 4, "N": 6}
     inventory = sw.scan(path, dims=symbols)
-    found = inventory.tensors().join(inventory.shards(), on="tensor_id").group_by("configuration", "tensor", "tensor_id").agg("partition", "start", "stop")
+    found = (
+        inventory.tensors()
+        .join(inventory.shards(), on="tensor_id")
+        .group_by("configuration", "tensor", "tensor_id")
+        .agg("partition", "start", "stop")
+    )
     pieces = {(conf, name, repr(sorted(zip(*boxes, strict=True), key=repr))) for conf, name, _, *boxes in found.rows()}
     holders = {(conf, name, frozenset(partitions)) for conf, name, _, partitions, _, _ in found.rows()}
     invalid = set(inventory.tensors().filter(placement="invalid").select("configuration", "tensor").rows())
@@ -110,14 +128,18 @@ def test_every_onnx_spec(path):
     if "data_per_device" in truth:
         data = np.array([[1, 2], [3, 4]])
         first = inventory.shards(inventory.tensors().filter(pl.col("placement") != "unannotated").head(1))
-        assert [data[tuple(map(slice, start, stop))].tolist() for start, stop in first.select("start", "stop").rows()] == truth["data_per_device"]
+        assert [
+            data[tuple(map(slice, start, stop))].tolist() for start, stop in first.select("start", "stop").rows()
+        ] == truth["data_per_device"]
 
 
 def boxes_of(spec, cells, shape):
     counts = [dim["simple_sharding"][0]["num_shards"] for dim in spec["sharded_dim"]]
     for number, cell in enumerate(cells):
         start, stop = [0] * len(shape), list(shape)
-        for dim, count, index in zip(spec["sharded_dim"], counts, np.unravel_index(number, counts) if counts else (), strict=True):
+        for dim, count, index in zip(
+            spec["sharded_dim"], counts, np.unravel_index(number, counts) if counts else (), strict=True
+        ):
             size = shape[dim["axis"]]
             start[dim["axis"]], stop[dim["axis"]] = (min(int(i) * -(-size // count), size) for i in (index, index + 1))
         yield from ((device, start, stop) for device in cell)
@@ -137,13 +159,20 @@ def test_tensorflow_logs_and_protos_give_the_same_clusters(folder):
     for pattern in ("*.log", "*.summary.pb", "*.activity.pb"):
         inventory = sw.scan(folder / pattern)
         assert inventory.clusters().select("name", "size", "op_histogram").rows() == expected
-        remaining = iter((len(s["clusters"]), s["clustered_node_count"], s["unclustered_node_count"], s["unclustered_op_histogram"]) for s in summaries)
+        remaining = iter(
+            (len(s["clusters"]), s["clustered_node_count"], s["unclustered_node_count"], s["unclustered_op_histogram"])
+            for s in summaries
+        )
         assert all(row in remaining for row in inventory.clustering().drop("file", "graph").rows())
 
 
 def test_only_the_inlined_model_gives_errors():
     findings = sw.scan(CORPUS, phases="all").findings()
     errors = findings.filter(severity="error")
-    assert set(errors.select("file", "rule").rows()) == {(str(CORPUS / "onnx/control_flow_inlined.onnx"), "tensor-not-on-node")}
+    assert set(errors.select("file", "rule").rows()) == {
+        (str(CORPUS / "onnx/control_flow_inlined.onnx"), "tensor-not-on-node")
+    }
     assert len(errors) == 10
-    assert findings.filter(rule="elementwise-mismatch")["file"].to_list() == [str(CORPUS / "onnx/proposal0007_invalid_add.onnx")]
+    assert findings.filter(rule="elementwise-mismatch")["file"].to_list() == [
+        str(CORPUS / "onnx/proposal0007_invalid_add.onnx")
+    ]

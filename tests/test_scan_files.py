@@ -34,7 +34,10 @@ BLOCK = """\
   NoOp: 2 instances
   _Arg: 1 instances""".splitlines()
 LOG = "".join(f"{PREFIX}{line}\n" for line in BLOCK)
-CLUSTERS = [(0, "cluster_0", 4, [{"op": "MatMul", "count": 3}, {"op": "Relu", "count": 1}]), (0, "cluster_é", 2, [{"op": "Mul", "count": 2}])]
+CLUSTERS = [
+    (0, "cluster_0", 4, [{"op": "MatMul", "count": 3}, {"op": "Relu", "count": 1}]),
+    (0, "cluster_é", 2, [{"op": "Mul", "count": 2}]),
+]
 
 
 def outcomes(inventory):
@@ -72,10 +75,19 @@ def test_a_broken_file_gets_a_cause_and_stops_no_other(tmp_path, name, data, wor
 
 
 def test_other_files_are_skipped(tmp_path):
-    graph_def = delimited(1, delimited(1, b"x") + delimited(2, b"Placeholder") + delimited(3, b"y")) + delimited(4, b"\x08\x01")
+    graph_def = delimited(1, delimited(1, b"x") + delimited(2, b"Placeholder") + delimited(3, b"y")) + delimited(
+        4, b"\x08\x01"
+    )
     report = delimited(1, b"\x08\x90\x93\x27\x10\x00" + delimited(3, b"\x08\x51" + delimited(5, b"fusion")))
     tensor = onnx.TensorProto(dims=[5], data_type=1, name="x").SerializeToString()
-    files = {"graph.pb": graph_def, "x-memory-usage-report.pb": report, "input_0.pb": tensor, "notes.txt": b"hi", "a.json": b"{}", "b.pb": b""}
+    files = {
+        "graph.pb": graph_def,
+        "x-memory-usage-report.pb": report,
+        "input_0.pb": tensor,
+        "notes.txt": b"hi",
+        "a.json": b"{}",
+        "b.pb": b"",
+    }
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
     os.mkfifo(tmp_path / "pipe.onnx")
@@ -85,7 +97,14 @@ def test_other_files_are_skipped(tmp_path):
 
 def test_kinds_are_told_by_content(tmp_path):
     summary = (EXAMPLES / "tensorflow/lstm.summary.pb").read_bytes()
-    contents = [MODULE, delimited(1, MODULE), delimited(1, delimited(1, MODULE)), ONNX, summary, b"\x08\x02\x10\x01" + delimited(3, summary)]
+    contents = [
+        MODULE,
+        delimited(1, MODULE),
+        delimited(1, delimited(1, MODULE)),
+        ONNX,
+        summary,
+        b"\x08\x02\x10\x01" + delimited(3, summary),
+    ]
     for number, data in enumerate(contents):
         (tmp_path / f"{number}.pb").write_bytes(data)
     inventory = sw.scan(tmp_path)
@@ -94,7 +113,11 @@ def test_kinds_are_told_by_content(tmp_path):
     assert inventory.clustering()["clustered_nodes"].to_list() == [318, 318]
 
 
-@pytest.mark.parametrize(("name", "data"), [("m.onnx", ONNX + delimited(6, bytes(3 << 20))), ("m.pb", MODULE), ("m.log", LOG.encode())], ids=["onnx", "hlo", "log"])
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("m.onnx", ONNX + delimited(6, bytes(3 << 20))), ("m.pb", MODULE), ("m.log", LOG.encode())],
+    ids=["onnx", "hlo", "log"],
+)
 def test_gzip_and_pipes_give_the_same_rows(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
     (tmp_path / f"{name}.gz").write_bytes(gzip.compress(data))
@@ -128,8 +151,15 @@ def test_a_dangling_link_is_an_error(tmp_path):
 
 
 def test_only_the_last_phase_of_a_dump_is_read(tmp_path):
-    steps = ["before_optimizations", "0009.spmd.after_a.before_b", "0010.spmd.after_b.before_c", "sm_8.0_gpu_after_optimizations"]
-    names = [f"module_0001.jit_f.{step}.hlo.pb" for step in steps] + [f"module_0002.jit_f.{step}.hlo.pb" for step in steps[:3]]
+    steps = [
+        "before_optimizations",
+        "0009.spmd.after_a.before_b",
+        "0010.spmd.after_b.before_c",
+        "sm_8.0_gpu_after_optimizations",
+    ]
+    names = [f"module_0001.jit_f.{step}.hlo.pb" for step in steps] + [
+        f"module_0002.jit_f.{step}.hlo.pb" for step in steps[:3]
+    ]
     for name in [*names, "copy.hlo.pb"]:
         (tmp_path / name).write_bytes(delimited(1, MODULE))
     (tmp_path / f"module_0001.jit_f.{steps[3]}.txt").write_text("HloModule jit_f")
@@ -157,7 +187,9 @@ def test_hlo_text_is_read_through_jaxlib(tmp_path, monkeypatch):
         patch.setitem(sys.modules, "jaxlib", None)
         assert "--xla_dump_hlo_as_proto" in sw.scan(tmp_path).files()["detail"][0]
     pytest.importorskip("jaxlib")
-    (tmp_path / "module_0000.f.cpu_after_optimizations.txt").write_text(text.replace("HloModule f", "HloModule f, num_partitions=2").replace("[8]", "[4]"))
+    (tmp_path / "module_0000.f.cpu_after_optimizations.txt").write_text(
+        text.replace("HloModule f", "HloModule f, num_partitions=2").replace("[8]", "[4]")
+    )
     assert sw.scan(tmp_path).memory()["weight_bytes"].to_list() == [16, 16]
     assert sw.scan(tmp_path, phases="all").tensors()["shape"].to_list() == [[8]] * 4
 
@@ -171,7 +203,9 @@ def test_hlo_text_is_read_through_jaxlib(tmp_path, monkeypatch):
         LOG.replace("\n", "\r\n").encode("utf-16"),
         "\n".join(BLOCK).encode(),
         "".join(f"[pod-3] 2027-01-02 10:00:00.1: I tensorflow/x.cc:1] {line}  \n" for line in BLOCK).encode(),
-        "".join(f"\x1b[32m{PREFIX}{line}\x1b[0m\n\nother.cc:1] Conv: 9 instances \xff\n" for line in BLOCK).encode().replace(b"\xc3\xbf", b"\xff"),
+        "".join(f"\x1b[32m{PREFIX}{line}\x1b[0m\n\nother.cc:1] Conv: 9 instances \xff\n" for line in BLOCK)
+        .encode()
+        .replace(b"\xc3\xbf", b"\xff"),
         LOG.replace(" ", "\u00a0").encode(),
         b"x" * (5 << 20) + b"\n" + LOG.encode(),
     ],
@@ -181,15 +215,21 @@ def test_logs_as_people_save_them(tmp_path, data):
     (tmp_path / "train.log").write_bytes(data)
     inventory = sw.scan(tmp_path)
     assert inventory.clusters().drop("file").rows() == CLUSTERS and inventory.findings().is_empty()
-    assert inventory.clustering().drop("file").rows() == [(0, 2, 6, 3, [{"op": "NoOp", "count": 2}, {"op": "_Arg", "count": 1}])]
+    assert inventory.clustering().drop("file").rows() == [
+        (0, 2, 6, 3, [{"op": "NoOp", "count": 2}, {"op": "_Arg", "count": 1}])
+    ]
 
 
 def test_logs_without_histograms_and_from_two_threads(tmp_path):
     lines = [f"{PREFIX}{line}\n" for line in BLOCK if "instances" not in line]
     (tmp_path / "train.log").write_text("".join(line + line.replace("7889", "7890") for line in lines))
     inventory = sw.scan(tmp_path)
-    assert inventory.clusters().drop("file").rows() == [(graph, name, size, None) for graph in (0, 1) for _, name, size, _ in CLUSTERS]
-    assert inventory.clustering()["unclustered_op_histogram"].to_list() == [None, None] and inventory.findings().is_empty()
+    assert inventory.clusters().drop("file").rows() == [
+        (graph, name, size, None) for graph in (0, 1) for _, name, size, _ in CLUSTERS
+    ]
+    assert (
+        inventory.clustering()["unclustered_op_histogram"].to_list() == [None, None] and inventory.findings().is_empty()
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -207,7 +247,9 @@ from shardwire.protos.onnx import ShardingSpecProto
 print(sw.scan({str(tmp_path)!r}).memory().row(0)[3:5], len(sw.extract(ShardingSpecProto, {str(tmp_path)!r})[0]))
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-    result, peak_kb = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.splitlines()
+    result, peak_kb = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout.splitlines()
     assert result == f"(16, {size}) 1" and int(peak_kb) < 900_000
 
 

@@ -36,13 +36,17 @@ def test_the_columns_do_not_depend_on_what_was_read(tmp_path):
 
 def test_onnx_roles_and_placements(scanned):
     nodes = [
-        node("MatMul", "x w", "h", spec("w", [-1, -2], [(-1, 2)], {-1: [0, 1], -2: [2, 3]}), spec("h", [3]), name="first"),
+        node(
+            "MatMul", "x w", "h", spec("w", [-1, -2], [(-1, 2)], {-1: [0, 1], -2: [2, 3]}), spec("h", [3]), name="first"
+        ),
         node("Add", "h b", "y", spec("b", [0, 1]), spec("h", [-1], groups={-1: [0, 1, 2]})),
     ]
     shapes = {"inputs": {"w": [8, 6], "x": ["batch", 8]}, "outputs": {"y": ["batch", 6]}}
     annotated = model(nodes, {"w": [8, 6], "b": [6], "idle": [5]}, devices=5, **shapes)
     inventory = scanned(annotated, dims={"batch": 2})
-    assert rows(inventory.tensors(), "node tensor role index shape shard_shape placement copies global_bytes shard_bytes") == [
+    assert rows(
+        inventory.tensors(), "node tensor role index shape shard_shape placement copies global_bytes shard_bytes"
+    ) == [
         ("first", "w", "weight", None, [8, 6], [8, 3], "split", 2, 192, 96),
         ("Add#1", "b", "weight", None, [6], [6], "replicated", 2, 24, 24),
         (None, "idle", "weight", None, [5], None, "unannotated", None, 20, None),
@@ -51,7 +55,9 @@ def test_onnx_roles_and_placements(scanned):
         ("first", "h", "activation", None, None, None, "single", 1, None, None),
         ("Add#1", "h", "activation", None, None, None, "replicated", 3, None, None),
     ]
-    assert inventory.memory().drop("file").rows() == [("c", d, held, 84, 0) for d, held in enumerate([120, 120, 96, 96, 0])]
+    assert inventory.memory().drop("file").rows() == [
+        ("c", d, held, 84, 0) for d, held in enumerate([120, 120, 96, 96, 0])
+    ]
     assert rows(inventory.replicated(), "tensor redundant_bytes") == [("w", 192), ("b", 24)]
     unbound = scanned(annotated)
     assert rows(parameters(unbound), "shape global_bytes") == [([None, 8], None)]
@@ -95,13 +101,21 @@ def test_memory_and_reshards_against_the_definition(scanned):
         else:
             values[name] = shape
             nodes += [node("Constant", "", name, first), node("Neg", name, f"y{number}", second)]
-            moved[name] = 4 * sum(len(set().union(*pieces).difference(*before.get(device, []))) for device, pieces in after.items())
+            moved[name] = 4 * sum(
+                len(set().union(*pieces).difference(*before.get(device, []))) for device, pieces in after.items()
+            )
     inventory = scanned(model(nodes, weights, devices=6, values=values))
     assert inventory.memory()["weight_bytes"].to_list() == held_bytes
-    assert {name: size for name, size in rows(inventory.replicated(), "tensor redundant_bytes") if size} == {k: v for k, v in redundant.items() if v}
-    assert {name: size for name, size in rows(inventory.reshards(), "tensor moved_bytes") if size} == {k: v for k, v in moved.items() if v}
+    assert {name: size for name, size in rows(inventory.replicated(), "tensor redundant_bytes") if size} == {
+        k: v for k, v in redundant.items() if v
+    }
+    assert {name: size for name, size in rows(inventory.reshards(), "tensor moved_bytes") if size} == {
+        k: v for k, v in moved.items() if v
+    }
     stored = inventory.shards(inventory.tensors().filter(role="weight"))
-    assert stored.group_by("device").agg(pl.col("piece_bytes").sum()).sort("device")["piece_bytes"].to_list() == held_bytes
+    assert (
+        stored.group_by("device").agg(pl.col("piece_bytes").sum()).sort("device")["piece_bytes"].to_list() == held_bytes
+    )
 
 
 def test_names_resolve_through_subgraphs_and_stay_within_functions(scanned):
@@ -133,25 +147,41 @@ def test_sparse_weights_count_at_their_dense_size(scanned):
     assert rows(scanned(annotated).tensors(), "role shard_bytes") == [("weight", 200)]
 
 
-@pytest.mark.parametrize(("dtype", "name", "size"), [(22, "int4", 3), (25, "uint2", 2), (8, "object", None), (99, None, None)])
+@pytest.mark.parametrize(
+    ("dtype", "name", "size"), [(22, "int4", 3), (25, "uint2", 2), (8, "object", None), (99, None, None)]
+)
 def test_onnx_widths(scanned, dtype, name, size):
     assert rows(scanned(one_weight([5], [0], dtype=dtype)).tensors(), "dtype global_bytes") == [(name, size)]
 
 
 def test_onnx_type_names_are_numpys(scanned):
     for number in helper.get_all_tensor_dtypes():
-        assert scanned(one_weight([5], [0], dtype=number)).tensors()["dtype"][0] == helper.tensor_dtype_to_np_dtype(number).name
+        assert (
+            scanned(one_weight([5], [0], dtype=number)).tensors()["dtype"][0]
+            == helper.tensor_dtype_to_np_dtype(number).name
+        )
 
 
 def test_xla_widths(scanned):
-    shapes = [array(5, kind="S4"), array(5, kind="S4", element_size_in_bits=4), array(5, kind="PRED"), array(kind="TOKEN")]
+    shapes = [
+        array(5, kind="S4"),
+        array(5, kind="S4", element_size_in_bits=4),
+        array(5, kind="PRED"),
+        array(kind="TOKEN"),
+    ]
     assert parameters(scanned(module(*[(shape, None) for shape in shapes])))["global_bytes"].to_list() == [5, 3, 5, 0]
 
 
 def test_byte_counts_never_wrap(scanned):
     shapes = [array(2**61), array(2**61 - 1), array(2**40, 2**40), array(2**62, 2**62, 0), array(2**61, 2)]
     inventory = scanned(module(*[(shape, sharding()) for shape in shapes[:-1]], (shapes[-1], tiled([2, 2]))))
-    assert rows(parameters(inventory), "global_bytes shard_bytes") == [(None, None), (2**63 - 4,) * 2, (None, None), (0, 0), (None, 2**62)]
+    assert rows(parameters(inventory), "global_bytes shard_bytes") == [
+        (None, None),
+        (2**63 - 4,) * 2,
+        (None, None),
+        (0, 0),
+        (None, 2**62),
+    ]
     assert rows(inventory.memory(), "weight_bytes unknown_tensors") == [(None, 2)] * 4
 
 
@@ -177,29 +207,49 @@ def test_xla_placements(scanned):
         ("unreduced", 1, [4, 2]),
         ("invalid", None, None),
     ]
-    assert rows(inventory.shards(parameters(inventory)[2]), "partition device start") == [(0, 3, [0, 0]), (1, 1, [0, 0]), (2, 2, [4, 0]), (3, 0, [4, 0])]
-    assert inventory.memory().drop("file", "configuration").rows() == [(d, 192 + 64 * (d == 2), 128, 1) for d in range(4)]
+    assert rows(inventory.shards(parameters(inventory)[2]), "partition device start") == [
+        (0, 3, [0, 0]),
+        (1, 1, [0, 0]),
+        (2, 2, [4, 0]),
+        (3, 0, [4, 0]),
+    ]
+    assert inventory.memory().drop("file", "configuration").rows() == [
+        (d, 192 + 64 * (d == 2), 128, 1) for d in range(4)
+    ]
     assert inventory.placement(parameters(inventory)[2]) == sw.place("{mesh['x'=2,'y'=2], [{'x'}, {}]}", (8, 2))
 
 
 def test_a_partitioned_module_is_not_divided_again(scanned):
     halves = tiled([2, 1])
     for on_instruction in (halves, None):
-        inventory = scanned(module((array(4, 16), on_instruction), spmd_parameters_shardings=[halves], spmd_output_sharding=sharding()))
+        inventory = scanned(
+            module((array(4, 16), on_instruction), spmd_parameters_shardings=[halves], spmd_output_sharding=sharding())
+        )
         assert rows(inventory.files(), "phase num_devices") == [("partitioned", 2)]
-        assert rows(inventory.tensors(), "shape shard_bytes placement") == [([8, 16], 256, "split"), ([], 4, "replicated")]
+        assert rows(inventory.tensors(), "shape shard_bytes placement") == [
+            ([8, 16], 256, "split"),
+            ([], 4, "replicated"),
+        ]
 
 
 def test_tuples_give_a_row_for_each_leaf(scanned):
     shape = tuple_of(array(4), tuple_of(array(6), array(kind="TOKEN")), array(8))
     elements = [tiled([2]), sharding(), sharding(), sharding(type=1, tile_assignment_devices=[1])]
     inventory = scanned(module((shape, sharding(type=2, tuple_shardings=elements))))
-    assert rows(parameters(inventory), "tensor index shard_bytes") == [("p0{0}", 0, 8), ("p0{1}", 0, 24), ("p0{2}", 0, 0), ("p0{3}", 0, 32)]
+    assert rows(parameters(inventory), "tensor index shard_bytes") == [
+        ("p0{0}", 0, 8),
+        ("p0{1}", 0, 24),
+        ("p0{2}", 0, 0),
+        ("p0{3}", 0, 32),
+    ]
 
 
 def test_replicas_multiply_the_devices(scanned):
     inventory = scanned(module((array(8), tiled([2])), assignment=[[0, 2], [1, 3]]))
-    assert (inventory.files()["num_devices"][0], rows(inventory.replicated(), "copies redundant_bytes")) == (4, [(2, 32)])
+    assert (inventory.files()["num_devices"][0], rows(inventory.replicated(), "copies redundant_bytes")) == (
+        4,
+        [(2, 32)],
+    )
     assert rows(inventory.shards(), "partition device") == [(0, 0), (0, 2), (1, 1), (1, 3)]
     assert inventory.memory()["weight_bytes"].to_list() == [16] * 4
 
@@ -224,7 +274,9 @@ def test_split_layouts_equal_xla():
     assert len(cases) == 24
     for case in cases:
         found = table.filter(node=case["instruction"])
-        assert rows(found, "dimension split_indices") == [(each["dimension"], each["split_indices"]) for each in case["split_configs"]]
+        assert rows(found, "dimension split_indices") == [
+            (each["dimension"], each["split_indices"]) for each in case["split_configs"]
+        ]
         largest = dict(enumerate(case["dimensions"])) | {axis: max(sizes) for axis, sizes in rows(found, "axis sizes")}
         assert list(largest.values()) == case["max_split_size"]
         assert all(sum(sizes) == case["dimensions"][axis] for axis, sizes in rows(found, "axis sizes"))
@@ -242,7 +294,9 @@ def test_asynchronous_collectives_count_once(scanned):
         {"opcode": "async-start", "shape": tuple_of(tuple_of(array(8)), array(2))},
         {"opcode": "reduce-scatter", "shape": array(2), "iota_collective_device_list": {"num_devices_per_group": 4}},
     ]
-    assert rows(scanned(module(others=others, assignment=[0, 1, 2, 3])).collectives(), "opcode group_size result_bytes") == [
+    assert rows(
+        scanned(module(others=others, assignment=[0, 1, 2, 3])).collectives(), "opcode group_size result_bytes"
+    ) == [
         ("all-gather-start", 2, 32),
         ("all-reduce-start", 4, 48),
         ("collective-permute-start", None, 12),

@@ -90,7 +90,8 @@ def _digest(value: object) -> str:
 def _parts(files: list[ModelFile], symbols: dict[str, int]) -> Iterator[_Part]:
     """At least one, so that every table has a file with its columns."""
     members: list[ModelFile] = []
-    stamps, size, count = [], 0, 0
+    stamps: list[Any] = []
+    size = count = 0
     for file in [*files, None]:
         if file is None or len(members) >= _PART_FILES or size >= _PART_BYTES:
             yield _Part(

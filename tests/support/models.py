@@ -69,13 +69,18 @@ def module(*parameters, others=(), assignment=None, name="jit_f", **fields):
     result = google(_hlo.HloModuleProto)(name=name, entry_computation_name="main", entry_computation_id=7, **fields)
     entry = result.computations.add(name="main", id=7, root_id=21474836481)
     for number, (shape, annotation) in enumerate(parameters):
-        entry.instructions.add(name=f"p{number}", opcode="parameter", shape=shape, sharding=annotation, parameter_number=number, id=number)
+        entry.instructions.add(
+            name=f"p{number}", opcode="parameter", shape=shape, sharding=annotation, parameter_number=number, id=number
+        )
     for number, instruction in enumerate(others):
         entry.instructions.add(**{"name": f"i{number}", "id": 1000 + number, **instruction})
     entry.instructions.add(name="root", opcode="constant", shape=array(), id=entry.root_id)
     if assignment is not None:
         replicas = [devices if isinstance(devices, list) else [devices] for devices in assignment]
-        result.device_assignment.replica_count, result.device_assignment.computation_count = len(replicas[0]), len(replicas)
+        result.device_assignment.replica_count, result.device_assignment.computation_count = (
+            len(replicas[0]),
+            len(replicas),
+        )
         for devices in replicas:
             result.device_assignment.computation_devices.add(replica_device_ids=devices)
     return result

@@ -20,11 +20,11 @@ _PAIR = ["pair", "occurrence"]
 _TENSOR = [*_PAIR, "match", "namesake"]
 _IDENTITY = ["print", "whole", "count"]
 _ROWS = pl.Schema(
-    {
-        **dict.fromkeys(["module", "configuration", "tensor", "role", "dtype", "match"], pl.String),
-        **dict.fromkeys(["number", "key", "index", "bytes", "group", "row", *_IDENTITY], pl.Int64),
-        "shape": pl.List(pl.Int64),
-    }
+    [
+        *((name, pl.String()) for name in ["module", "configuration", "tensor", "role", "dtype", "match"]),
+        *((name, pl.Int64()) for name in ["number", "key", "index", "bytes", "group", "row", *_IDENTITY]),
+        ("shape", pl.List(pl.Int64)),
+    ]
 )
 
 

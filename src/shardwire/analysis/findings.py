@@ -36,7 +36,7 @@ def check_sizes(models: PlacedModels) -> Iterator[Check]:
         "axis {axis} of length {length} in {shards} shards leaves {empty} empty; use fewer shards, or pad the axis"
     )
     problems.add("empty-shard", empty > 0, message, tensor, empty=empty, **values)
-    message = "axis {axis} of length {length} does not divide by {shards}, so pieces of {step} are assumed; pad it for balance"
+    message = "axis {axis} of length {length} does not divide by {shards}, so pieces of {step} are assumed; pad it"
     problems.add("uneven-split", np.ones(len(tensor), bool), message, tensor, **values)
     yield problems, _tensor_places(models)
 

@@ -120,7 +120,7 @@ def _group_sizes(found: Records, everyone: Array) -> Array:
     listed = np.maximum(
         largest(found.lists("replica_groups")), largest(found["collective_device_list"].lists("replica_groups"))
     )
-    return np.select(
+    group_sizes: Array = np.select(
         [found.present("mesh_axes_replica_group_list"), found.present("iota_collective_device_list"), listed > 0],
         [
             products(Ragged._trusted(sizes, references.offsets)),
@@ -129,6 +129,7 @@ def _group_sizes(found: Records, everyone: Array) -> Array:
         ],
         everyone,  # No groups means one group of all.
     )
+    return group_sizes
 
 
 def _result_bytes(shapes: Records, carries_operands: Array) -> pl.Series:

@@ -90,7 +90,7 @@ class Inventory:
 
     def _query(self, name: str, *args: Any) -> pl.DataFrame:
         kind, query = _QUERIES[name]
-        schema = pl.Schema({"number": pl.Int64, **SCHEMAS[name]})
+        schema = pl.Schema([("number", pl.Int64()), *SCHEMAS[name].items()])
         parts = [
             conformed(with_files(query(models, *args), models), schema)
             for models in self._groups

@@ -110,7 +110,8 @@ def _boxes(geometry: Geometry, tensor: Array) -> tuple[Array, Array, Array, Arra
 def _by_layout(geometry: Geometry, conf: Array, tensors: Array) -> Iterator[pl.DataFrame]:
     if not len(tensors):
         return
-    layouts, boxes = geometry.layouts, []
+    layouts = geometry.layouts
+    boxes: list[pl.DataFrame] = []
     at_a_time = max(_BOXES_AT_A_TIME >> int(geometry.is_uneven.sum(axis=1).max()), 1)
     for first in range(0, len(tensors), at_a_time):
         tensor, low, high, size = _boxes(geometry, tensors[first : first + at_a_time])

@@ -26,7 +26,8 @@ def _entry_places(models: OnnxModels) -> pl.DataFrame:
 
 def spec_places(models: OnnxModels) -> pl.DataFrame:
     graphs = models.graphs
-    return _entry_places(models)[graphs.spec_entry].with_columns(tensor=text_column(graphs.specs.values, "tensor_name"))
+    places: pl.DataFrame = _entry_places(models)[graphs.spec_entry]
+    return places.with_columns(tensor=text_column(graphs.specs.values, "tensor_name"))
 
 
 def check_models(models: OnnxModels) -> Iterator[Check]:

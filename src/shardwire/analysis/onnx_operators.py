@@ -74,9 +74,8 @@ def check_operators(models: OnnxModels) -> Iterator[Check]:
         )
         for first in firsts
     ]
-    is_wrong, texts = (
-        np.array([verdict[part] for verdict in verdicts], kind)[sets] for part, kind in enumerate((bool, str))
-    )
+    is_wrong = np.array([wrong for wrong, _ in verdicts], bool)[sets]
+    texts = np.array([text for _, text in verdicts], str)[sets]
     problems = Problems()
     problems.add("matmul-mismatch", is_wrong & is_product, "{text}", text=texts)
     problems.add("elementwise-mismatch", is_wrong & ~is_product, "{text}", text=texts)
@@ -116,7 +115,7 @@ def _verdict(operands: list[_Operand]) -> tuple[bool, str]:
         if len(cuts) > 1:
             return True, f"the inputs cut {name} differently; give them the same shards"
         if any(size != 1 and axis not in operand.cuts for size, operand in zip(sizes, operands, strict=True)):
-            note = f"only some inputs are cut along {name}; that needs no communication, but a strict backend may want all cut"
+            note = f"only some inputs are cut along {name}; that moves no data, but a strict backend may want all cut"
         cells *= math.prod(shards for shards, _ in cuts.pop())
     table = operands[0].holders
     for operand in operands[1:]:

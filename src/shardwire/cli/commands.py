@@ -95,7 +95,7 @@ def run_diff(old: str, new: str, dims: dict[str, int], form: str) -> int:
     if status := max(_status(side.files(), True) for side in sides):
         return status
     try:
-        changes = diff(*sides)
+        changes = diff(sides[0], sides[1])
     except NothingToCompareError as error:
         raise click.UsageError(str(error)) from None
     if form != "table":

@@ -76,8 +76,8 @@ def run_decode(
 
 
 def _built_in(name: str) -> Any:
-    classes = [cls for module in (onnx, xla, tensorflow) for cls in vars(module).values() if isinstance(cls, type)]
-    classes = [cls for cls in classes if issubclass(cls, Message) and cls is not Message]
+    found = [cls for module in (onnx, xla, tensorflow) for cls in vars(module).values() if isinstance(cls, type)]
+    classes = [cls for cls in found if issubclass(cls, Message) and cls is not Message]
     for cls in classes:
         if name in (cls.type_name, cls.__name__, f"{cls.type_name.partition('.')[0]}.{cls.__name__}"):
             return cls

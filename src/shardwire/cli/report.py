@@ -79,7 +79,7 @@ def _print_summary(files: pl.DataFrame, sums: pl.DataFrame, clustering: pl.DataF
     line(f"Summary of {counted(len(files), 'file')}: {', '.join(words)}", bold=True)
     weight = pl.col("most") + pl.col("unannotated_bytes").cast(pl.Float64)
     ranked = sums.sort(weight, descending=True, maintain_order=True).head(len(sums) if shows_all else _SUMMARY_ROWS)
-    common = os.path.dirname(os.path.commonprefix(files["file"].to_list()))
+    common = os.path.dirname(os.path.commonprefix(files["file"].to_list()))  # noqa: RUF071 - paths may be mixed
     rows = [
         [
             clipped(model["file"][len(common) :].lstrip(os.sep), _NAME_WIDTH)
@@ -100,9 +100,8 @@ def _print_summary(files: pl.DataFrame, sums: pl.DataFrame, clustering: pl.DataF
     if len(rows) < len(sums):
         line(f"  … and {len(sums) - len(rows):,} lighter ones")
     if len(clustering):
-        line(
-            f"  TensorFlow: {counted(len(clustering), 'graph')}, {counted(int(clustering['clusters'].sum()), 'cluster')}"
-        )
+        clusters = int(clustering["clusters"].sum())
+        line(f"  TensorFlow: {counted(len(clustering), 'graph')}, {counted(clusters, 'cluster')}")
     line()
 
 
@@ -234,9 +233,8 @@ def _print_clusters(rows_of: Rows, top: int) -> None:
     )
     if len(entries):
         share = inside / (inside + int(left["count"].sum()) or 1)
-        line(
-            f"    {share:.0%} without arguments, results and no-ops. Left out: {_ops(left.to_dicts()) or 'nothing else'}"
-        )
+        left_out = _ops(left.to_dicts()) or "nothing else"
+        line(f"    {share:.0%} without arguments, results and no-ops. Left out: {left_out}")
     largest = (
         clusters.sort("size", descending=True, maintain_order=True)
         .head(top)

@@ -30,7 +30,8 @@ def device_lists(batch: Batch) -> Ragged[Array]:
     Groups, iotas and meshes are expanded. A sharding that names no device gives an empty row.
 
     >>> import shardwire as sw
-    >>> sharding = OpSharding(type=3, tile_assignment_dimensions=[4], iota_reshape_dims=[2, 2], iota_transpose_perm=[1, 0])
+    >>> iota = {"iota_reshape_dims": [2, 2], "iota_transpose_perm": [1, 0]}
+    >>> sharding = OpSharding(type=3, tile_assignment_dimensions=[4], **iota)
     >>> device_lists(sw.Batch.from_messages([sharding, OpSharding()])).to_list()
     [[0, 2, 1, 3], []]
     """

@@ -112,7 +112,7 @@ def _read_cuts(
     problems.add("too-many-devices", (cells < 0) | (cells > MAX_DEVICES), message)
     split = np.flatnonzero(counts > 1)
     falls = (spec[split][1:] == spec[split][:-1]) & (np.diff(_axis_order(axis[split])) < 0)
-    message = "the axes are not listed in ascending order, which other tools may read differently; reorder them and the devices"
+    message = "the axes are not in ascending order, which tools may read differently; reorder them and the devices"
     problems.add("axes-not-ascending", falls, message, spec[split][1:])
 
     sizes = bound_sizes(parts.values, symbols)
@@ -147,7 +147,7 @@ def _fused_sizes(
     missing = Ragged._trusted(is_missing, sizes.offsets).sum()
     known = products(Ragged._trusted(np.where(is_missing, 1, sizes.values), sizes.offsets))
     fits = np.where(missing == 0, known == length, (length == 0) | ((known > 0) & (length % np.maximum(known, 1) == 0)))
-    message = "the fused sizes multiply to {known}, which does not fit axis {axis} of length {length}; correct their dim_value"
+    message = "the fused sizes multiply to {known}, but axis {axis} has length {length}; correct their dim_value"
     problems.add(
         "fused-size-mismatch", is_fused & (length >= 0) & ~fits, message, spec, known=known, axis=axis, length=length
     )

@@ -156,7 +156,7 @@ class Geometry:
         is_cut = self._is_cut[pieces.tensor]
         has_inner = np.zeros_like(is_cut)
         has_inner[:, :-1] = is_cut[:, 1:] & (axes[:, 1:] == axes[:, :-1])
-        for cut in np.flatnonzero(has_inner.any(axis=0)):
+        for cut in np.flatnonzero(has_inner.any(axis=0)).tolist():
             leads = has_inner[piece, cut]
             counts = np.where(leads, np.maximum(high[:, cut] - low[:, cut], 1), 1)
             if counts.sum(dtype=np.float64) > MAX_RANGES:

@@ -165,7 +165,8 @@ class Placement:
 
     def _repr_html_(self) -> str:
         rows = "".join(f"<tr><td>{piece}</td><td>{held}</td></tr>" for piece, held in self._shown())
-        return f"<b>Placement of {html.escape(self.title)}</b><table><tr><th>slice</th><th>partitions</th></tr>{rows}</table>"
+        head = "<tr><th>slice</th><th>partitions</th></tr>"
+        return f"<b>Placement of {html.escape(self.title)}</b><table>{head}{rows}</table>"
 
 
 def _as_tuple(shapes: Shapes) -> tuple[int | None, ...] | None:

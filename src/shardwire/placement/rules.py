@@ -36,7 +36,9 @@ SEVERITIES = {
             stage-negative stage-backwards elementwise-mismatch matmul-mismatch device-counts-differ
             sub-axes-not-merged tuple-metadata empty-shard
             """.split(),
-        "note": "axis-missing devices-missing fused-size-unknown unbound-symbol replicated-operand uneven-split".split(),
+        "note": """
+            axis-missing devices-missing fused-size-unknown unbound-symbol replicated-operand uneven-split
+            """.split(),
     }.items()
     for rule in rules
 }

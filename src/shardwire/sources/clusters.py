@@ -57,7 +57,8 @@ def _log_lines(stream: IO[bytes]) -> pl.DataFrame | None:
     encoding = json.detect_encoding(stream.read(4))  # PowerShell redirects in UTF-16.
     stream.seek(0)
     text = io.TextIOWrapper(stream, encoding, "replace")
-    tables, rest = [], ""
+    tables: list[pl.DataFrame] = []
+    rest = ""
     while chunk := text.read(_CHUNK) or (rest and "\n"):
         whole, _, rest = (rest[-_CHUNK:] + chunk).rpartition("\n")
         if tables or "Clustering" in whole:

@@ -167,7 +167,7 @@ def _chosen(program: _Program, is_partitioned: Array) -> tuple[Array, Array, Arr
 
 
 def _shardings(program: _Program, rows: Array, file: Array, role: Array) -> tuple[Records, Array]:
-    """All shardings, and that of each chosen instruction, or -1. A partitioned module keeps them in fields of its own."""
+    """All shardings, and that of each chosen instruction, or -1. A partitioned module keeps them apart."""
     modules, instructions = program.modules, program.instructions.values
     own = instructions.lists("sharding")
     parameters, outputs = modules.lists("spmd_parameters_shardings"), modules.lists("spmd_output_sharding")

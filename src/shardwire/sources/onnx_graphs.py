@@ -183,7 +183,8 @@ class Graphs:
         return distinct_values(pairs)
 
     def names(self, keys: Array) -> Strings:
-        return self._names._take(self._first_name[keys])
+        names: Strings = self._names._take(self._first_name[keys])
+        return names
 
     def shapes(self, keys: Array) -> Shapes:
         return self._shapes.take(self.shape_row[keys])

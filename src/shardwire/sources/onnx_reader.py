@@ -110,7 +110,8 @@ def _is_on_node(graphs: Graphs) -> Array:
     )
     wanted = graphs.spec_node * graphs.key_count + graphs.spec_key
     is_found: Array = pairs[np.searchsorted(pairs, wanted, "right") - 1] == wanted
-    return is_found & (graphs.specs.values["tensor_name"].lengths > 0)
+    is_found &= graphs.specs.values["tensor_name"].lengths > 0
+    return is_found
 
 
 def _tensors(
