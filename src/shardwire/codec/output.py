@@ -13,6 +13,7 @@ from shardwire.kernels import tables
 from shardwire.kernels.append import Sink, reserve, transfer
 
 _SINK_SIZE = ctypes.sizeof(Sink)
+_HUGE_PAGE = 1 << 21
 _TRUSTED_GUESS = 1 << 28  # bytes; a larger guess from the first few rows is approached in steps
 
 
@@ -46,11 +47,10 @@ class Output:
 
     def grow_and_reserve(self, workspace: Workspace, progress: float) -> None:
         """No transfer may be running. `progress` is the share of the input done, this block included."""
-        missing = -self._spare_sinks(workspace)
-        if missing > 0:
-            self._table = np.pad(self._table, (0, 2 * (self._count + missing) * _SINK_SIZE))
-            self._address = address(self._table)
         while not self.try_reserve(workspace):
+            if (missing := -self._spare_sinks(workspace)) > 0:
+                self._table = np.pad(self._table, (0, 2 * (self._count + missing) * _SINK_SIZE))
+                self._address = address(self._table)
             for index in range(self._count):
                 self._grow(index, self._sink(index), progress)
 
@@ -92,13 +92,21 @@ class Output:
         return frozen(array)
 
 
-def _new_array(size: int, dtype: Any) -> Array:
-    return np.empty(size, dtype)
+def _new_array(count: int, dtype: Any) -> Array:
+    """A large array lies on whole huge pages, whose first use costs a tenth of that of as many small ones."""
+    size = count * np.dtype(dtype).itemsize
+    if size < _HUGE_PAGE // 2:
+        return np.empty(count, dtype)
+    memory = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+    aligned: Array = memory[-address(memory) % _HUGE_PAGE :][:size].view(dtype)
+    return aligned
 
 
-def _resized(array: Array, size: int) -> Array:
-    array.resize(size, refcheck=False)  # in place
-    return array
+def _resized(array: Array, count: int) -> Array:
+    memory = array if array.base is None else array.base
+    start = address(array) - address(memory)
+    memory.resize((start + count * array.itemsize) // memory.itemsize, refcheck=False)  # in place
+    return memory.view(np.uint8)[start:].view(array.dtype)
 
 
 def _guess(needed: int, progress: float, width: int) -> int:

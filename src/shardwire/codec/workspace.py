@@ -10,7 +10,7 @@ from shardwire.codec.plan import Plan
 from shardwire.columns.arrays import Array, address, frozen
 from shardwire.kernels import tables
 from shardwire.kernels.decode.load import MAX_BLOCK_SIZE, MAX_ROWS
-from shardwire.kernels.decode.wire import REACH
+from shardwire.kernels.decode.wire import AHEAD, REACH
 from shardwire.kernels.scratch import ScratchFullError
 
 Result = TypeVar("Result")
@@ -41,6 +41,7 @@ class Workspace:
             tail=self._allocate("tail", 2 * REACH),
             rows=self._allocate("rows", MAX_ROWS * tables.SPAN_SIZE),
             group_stack=self._allocate("group_stack", 4 * tables.MAX_DEPTH),
+            ahead=self._allocate("ahead", 20 * AHEAD),
             staging=self._allocate("staging", MAX_BLOCK_SIZE),
             **{name: ctypes.addressof(region) for name, region in self._regions.items()},
         )

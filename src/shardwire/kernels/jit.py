@@ -105,4 +105,4 @@ def _numba_type(annotation: Any) -> Any:
     if get_args(annotation):
         return types.Tuple([_numba_type(member) for member in get_args(annotation)])
     plain = {int: types.int64, bool: types.boolean, None: types.void}
-    return plain[annotation] if annotation in plain else pointer_type(annotation)
+    return plain.get(annotation) or getattr(annotation, "numba_type", None) or pointer_type(annotation)

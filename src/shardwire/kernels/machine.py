@@ -1,6 +1,6 @@
 """Loads, bit counts and vector operations, as portable LLVM IR.
 
-Only the byte shuffle names an instruction set, and it has a portable twin, which the tests run
+What names an instruction set, here and in `lanes`, has a portable twin, which the tests run
 with NUMBA_CPU_NAME=generic. Words are little-endian, as on x86-64 and Arm.
 """
 
@@ -30,37 +30,42 @@ def instruction(emit: Callable[Concatenate[Any, Operands], Any], count: int | No
     return cast(Callable[Operands, int], builtin(emit.__name__, lambda: types.int64(*operands), count, codegen))
 
 
+def has_feature(name: str) -> bool:
+    """Whether the CPU that kernels are compiled for has an instruction set."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def _load(builder: Any, address: Any, kind: Any) -> Any:
+def load(builder: Any, address: Any, kind: Any) -> Any:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
-def _store(builder: Any, address: Any, value: Any) -> None:
+def store(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
 
 
 @instruction
 def load_byte(builder: Any, address: Any) -> Any:
-    return builder.zext(_load(builder, address, BYTE), WORD)
+    return builder.zext(load(builder, address, BYTE), WORD)
 
 
 @instruction
 def load_word(builder: Any, address: Any) -> Any:
-    return _load(builder, address, WORD)
+    return load(builder, address, WORD)
 
 
 @instruction
 def store_word(builder: Any, address: Any, value: Any) -> None:
-    _store(builder, address, value)
+    store(builder, address, value)
 
 
 @instruction
 def copy_32(builder: Any, target: Any, source: Any) -> None:
-    _store(builder, target, _load(builder, source, ir.VectorType(BYTE, 32)))
+    store(builder, target, load(builder, source, ir.VectorType(BYTE, 32)))
 
 
 @instruction
@@ -103,40 +108,49 @@ def choose(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return chosen
 
 
-def _splat(builder: Any, value: Any, count: int) -> Any:
+def splat(builder: Any, value: Any, count: int) -> Any:
     vector = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, LANE(0))
-    return _pick(builder, vector, vector, [0] * count)
+    return pick(builder, vector, vector, [0] * count)
 
 
-def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+def pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(LANE, len(lanes))(list(lanes)))
 
 
-def _as_bits(builder: Any, truths: Any) -> Any:
+def as_bits(builder: Any, truths: Any) -> Any:
     return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), WORD)
 
 
 @instruction
 def high_bits(builder: Any, address: Any) -> Any:
-    """Bit i is the top bit of byte i, for 32 bytes."""
-    window = _load(builder, address, ir.VectorType(BYTE, 32))
-    return _as_bits(builder, builder.icmp_signed("<", window, window.type(None)))
+    """Bit i is the top bit of byte i, for 64 bytes."""
+    return _high_bits(builder, address, 64)
+
+
+@instruction
+def few_high_bits(builder: Any, address: Any) -> Any:
+    """The same for 16 bytes."""
+    return _high_bits(builder, address, 16)
+
+
+def _high_bits(builder: Any, address: Any, count: int) -> Any:
+    window = load(builder, address, ir.VectorType(BYTE, count))
+    return as_bits(builder, builder.icmp_signed("<", window, window.type(None)))
 
 
 @instruction
 def equal_bits(builder: Any, address: Any, byte: Any) -> Any:
-    """Bit i tells whether byte i equals `byte`, for 32 bytes."""
-    window = _load(builder, address, ir.VectorType(BYTE, 32))
-    return _as_bits(builder, builder.icmp_signed("==", window, _splat(builder, builder.trunc(byte, BYTE), 32)))
+    """Bit i tells whether byte i equals `byte`, for 64 bytes."""
+    window = load(builder, address, ir.VectorType(BYTE, 64))
+    return as_bits(builder, builder.icmp_signed("==", window, splat(builder, builder.trunc(byte, BYTE), 64)))
 
 
 def _shuffle(builder: Any, window: Any, pattern_address: Any) -> Any:
     """Byte i of the result is `window[pattern[i]]`, for 16 bytes."""
-    pattern = _load(builder, pattern_address, window.type)
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    if "+ssse3" in features:
+    pattern = load(builder, pattern_address, window.type)
+    if has_feature("ssse3"):
         return call(builder, "llvm.x86.ssse3.pshuf.b.128", window.type, window, pattern)
-    if triple.startswith(("aarch64", "arm64")):
+    if cpu_target.target_context.codegen().magic_tuple()[0].startswith(("aarch64", "arm64")):
         return call(builder, "llvm.aarch64.neon.tbl1.v16i8", window.type, window, pattern)
     result = window.type(ir.Undefined)
     for lane in map(LANE, range(16)):
@@ -156,20 +170,20 @@ def expand_short_varints(builder: Any, target: Any, source: Any, pattern: Any) -
 
     The 32 bytes at `pattern` name the first four source bytes of each varint.
     """
-    window = _load(builder, source, ir.VectorType(BYTE, 16))
+    window = load(builder, source, ir.VectorType(BYTE, 16))
     halves = [_shuffle(builder, window, builder.add(pattern, WORD(offset))) for offset in (0, 16)]
-    lanes = builder.bitcast(_pick(builder, halves[0], halves[1], range(32)), ir.VectorType(LANE, 8))
+    lanes = builder.bitcast(pick(builder, halves[0], halves[1], range(32)), ir.VectorType(LANE, 8))
     last_bytes = builder.and_(builder.xor(lanes, lanes.type(-1)), lanes.type(0x80808080))
     lanes = builder.and_(lanes, builder.xor(last_bytes, builder.sub(last_bytes, lanes.type(1))))
     pairs = builder.or_(_shifted_part(builder, lanes, 0x007F007F, 0), _shifted_part(builder, lanes, 0x7F007F00, -1))
     values = builder.or_(_shifted_part(builder, pairs, 0x3FFF, 0), _shifted_part(builder, pairs, 0x3FFF0000, -2))
-    _store(builder, target, builder.zext(values, ir.VectorType(WORD, 8)))
+    store(builder, target, builder.zext(values, ir.VectorType(WORD, 8)))
 
 
 @instruction
 def bits_of_eight(builder: Any, address: Any) -> Any:
     """The union of the bits of eight int64s."""
-    return call(builder, "llvm.vector.reduce.or.v8i64", WORD, _load(builder, address, ir.VectorType(WORD, 8)))
+    return call(builder, "llvm.vector.reduce.or.v8i64", WORD, load(builder, address, ir.VectorType(WORD, 8)))
 
 
 PACKING_SIZE = 48  # 16 bytes of shuffle, then four int64 ends
@@ -183,26 +197,26 @@ def pack_short_varints(builder: Any, target: Any, size: Any, values: Any, tag: A
     says, for each choice of four sizes, which bytes to keep and where each varint ends. The eight
     ends are stored at `ends`, and the last is returned.
     """
-    lanes = builder.trunc(_load(builder, values, ir.VectorType(WORD, 8)), ir.VectorType(LANE, 8))
+    lanes = builder.trunc(load(builder, values, ir.VectorType(WORD, 8)), ir.VectorType(LANE, 8))
     longer = [builder.icmp_signed(">=", lanes, lanes.type(1 << 7 * count)) for count in (1, 2, 3)]
     lanes = builder.or_(_shifted_part(builder, lanes, 0x3FFF, 0), _shifted_part(builder, lanes, 0x0FFFC000, 2))
     lanes = builder.or_(_shifted_part(builder, lanes, 0x007F007F, 0), _shifted_part(builder, lanes, 0x3F803F80, 1))
     for byte, continues in enumerate(longer):
         lanes = builder.or_(lanes, builder.select(continues, lanes.type(0x80 << 8 * byte), lanes.type(None)))
     room = builder.select(builder.icmp_signed("!=", tag, WORD(0)), LANE(8), LANE(0))
-    lanes = builder.or_(builder.shl(lanes, _splat(builder, room, 8)), _splat(builder, builder.trunc(tag, LANE), 8))
+    lanes = builder.or_(builder.shl(lanes, splat(builder, room, 8)), splat(builder, builder.trunc(tag, LANE), 8))
     # Bit 0 and bit 1 of each size less one.
     bit_planes = [builder.xor(builder.xor(longer[0], longer[1]), longer[2]), longer[1]]
-    low, high = (_as_bits(builder, plane) for plane in bit_planes)
+    low, high = (as_bits(builder, plane) for plane in bit_planes)
     for first in (0, 4):
         nibbles = [builder.and_(builder.lshr(bits, WORD(first)), WORD(15)) for bits in (low, high)]
         choice = builder.or_(nibbles[0], builder.shl(nibbles[1], WORD(4)))
         packing = builder.add(packings, builder.mul(choice, WORD(PACKING_SIZE)))
-        half = builder.bitcast(_pick(builder, lanes, lanes, range(first, first + 4)), ir.VectorType(BYTE, 16))
-        _store(builder, builder.add(target, size), _shuffle(builder, half, packing))
-        steps = _load(builder, builder.add(packing, WORD(16)), ir.VectorType(WORD, 4))
-        _store(builder, builder.add(ends, WORD(8 * first)), builder.add(steps, _splat(builder, size, 4)))
-        size = builder.add(size, _load(builder, builder.add(packing, WORD(PACKING_SIZE - 8)), WORD))
+        half = builder.bitcast(pick(builder, lanes, lanes, range(first, first + 4)), ir.VectorType(BYTE, 16))
+        store(builder, builder.add(target, size), _shuffle(builder, half, packing))
+        steps = load(builder, builder.add(packing, WORD(16)), ir.VectorType(WORD, 4))
+        store(builder, builder.add(ends, WORD(8 * first)), builder.add(steps, splat(builder, size, 4)))
+        size = builder.add(size, load(builder, builder.add(packing, WORD(PACKING_SIZE - 8)), WORD))
     return size
 
 

@@ -2,7 +2,7 @@
 
 from shardwire.kernels.jit import helper, inline
 from shardwire.kernels.machine import shift_right
-from shardwire.kernels.scratch import shrink_last, take
+from shardwire.kernels.scratch import take
 from shardwire.kernels.structs import Bytes, Int32s, Int64s, address_of, view
 from shardwire.kernels.tables import BOOL, SIGNED, ZIGZAG, Column, Field, Job
 
@@ -14,7 +14,7 @@ def is_stored_as_read(field: Field) -> bool:
 
 @inline
 def take_wide(job: Job, field: Field, count: int) -> Int64s:
-    """Room for up to `count` wire values, to be handed to `keep_numbers` before more is taken."""
+    """Room for up to `count` wire values, to be handed to `keep_numbers`."""
     return view(Int64s, take(job.results if is_stored_as_read(field) else job.work, 8 * count))
 
 
@@ -24,7 +24,6 @@ def keep_numbers(job: Job, column: Column, wide: Int64s, count: int) -> None:
     column.count = count
     if is_stored_as_read(field):
         column.data = address_of(wide)
-        shrink_last(job.results, column.data, 8 * count)
         return
     column.data = take(job.results, field.width * count)
     if field.form == BOOL:

@@ -5,7 +5,7 @@ from shardwire.kernels.hashing import hash_bytes, is_equal, mix
 from shardwire.kernels.jit import inline, kernel, kernel_with_gil
 from shardwire.kernels.machine import copy
 from shardwire.kernels.structs import Int64s, view
-from shardwire.kernels.utf8 import is_ascii, is_utf8
+from shardwire.kernels.utf8 import are_all_utf8, is_utf8
 
 
 @inline
@@ -34,7 +34,7 @@ def append_strings(a_list: int, data: int, offsets: int, count: int, is_text: bo
 def first_not_utf8(data: int, offsets: int, count: int) -> int:
     """The first such row, or -1."""
     ends = view(Int64s, offsets)
-    for row in range(0 if is_ascii(data, ends[count]) else count):
+    for row in range(0 if are_all_utf8(data, ends[count], ends, count) else count):
         if not is_utf8(data + ends[row], data + ends[row + 1]):
             return row
     return -1

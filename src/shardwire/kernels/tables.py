@@ -143,6 +143,7 @@ class Job(Struct):
     row_count: int
     has_refused_rows: int  # such a row is empty, with minus the cause in `at`
     group_stack: Int32s
+    ahead: int  # see `wire.AHEAD`
 
     results: Region
     work: Region  # emptied for each set of messages

@@ -1,36 +1,52 @@
 """UTF-8 validation: no surrogates, overlong forms or code points past U+10FFFF."""
 
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.machine import load_byte, load_word
+from shardwire.kernels.machine import load_byte
+from shardwire.kernels.structs import Bytes, Int64s, view
 
 _HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
 
 
-@inline
-def is_ascii(address: int, size: int) -> bool:
+@helper
+def are_all_utf8(data: int, size: int, offsets: Int64s, count: int) -> bool:
+    """For strings that lie side by side: they are, if the whole is and none starts inside a character."""
     seen = 0
     for word in range(size >> 3):
-        seen |= load_word(address + 8 * word)
+        seen |= view(Int64s, data)[word]
     for index in range(size & ~7, size):
-        seen |= load_byte(address + index)
-    return seen & _HIGH_BITS == 0
+        seen |= load_byte(data + index)
+    if seen & _HIGH_BITS == 0:
+        return True
+    is_cut = False
+    for row in range(count):
+        is_cut |= offsets[row] < size and _continues(load_byte(data + offsets[row]))
+    return not is_cut and is_utf8(data, data + size)
 
 
 @helper
-def is_utf8(at: int, end: int) -> bool:
-    while at < end:
-        lead = load_byte(at)
-        if lead < 0x80:
-            at += 8 if at + 8 <= end and load_word(at) & _HIGH_BITS == 0 else 1
-            continue
-        size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-        if lead < 0xC2 or lead > 0xF4 or at + size > end:
-            return False
-        lowest = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
-        highest = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
-        if not lowest <= load_byte(at + 1) <= highest:
-            return False
-        if load_byte(at + size - 1) & 0xC0 != 0x80 or (size == 4 and load_byte(at + 2) & 0xC0 != 0x80):
-            return False
-        at += size
-    return True
+def is_utf8(start: int, end: int) -> bool:
+    """Each byte is judged by the three before it, so the long loop has no branch and becomes vector code."""
+    text, size = view(Bytes, start), end - start
+    is_wrong, third, second, first = False, 0, 0, 0
+    for at in range(min(size, 3)):
+        is_wrong |= _is_misplaced(third, second, first, text[at])
+        third, second, first = second, first, text[at]
+    if size > 3:
+        for at in range(size - 3):
+            is_wrong |= _is_misplaced(text[at], text[at + 1], text[at + 2], text[at + 3])
+        third, second, first = text[size - 3], text[size - 2], text[size - 1]
+    return not (is_wrong | _is_misplaced(third, second, first, 0))
+
+
+@inline
+def _continues(byte: int) -> bool:
+    return byte & 0xC0 == 0x80
+
+
+@inline
+def _is_misplaced(third: int, second: int, first: int, byte: int) -> bool:
+    """`first` is the byte before, and `third` the earliest."""
+    must_continue = (first >= 0xC0) | (second >= 0xE0) | (third >= 0xF0)
+    is_overlong = (byte & 0xFE == 0xC0) | (first == 0xE0) & (byte < 0xA0) | (first == 0xF0) & (byte < 0x90)
+    is_too_high = (byte > 0xF4) | (first == 0xF4) & (byte >= 0x90)
+    return (must_continue ^ _continues(byte)) | is_overlong | is_too_high | (first == 0xED) & (byte >= 0xA0)

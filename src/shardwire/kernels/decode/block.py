@@ -1,13 +1,13 @@
 """Decodes one block of rows, a level at a time: all messages at one path, then their children."""
 
 from shardwire.kernels.decode.build import build_column, build_elements
-from shardwire.kernels.decode.events import Bucket, new_buckets, report_row, sort_events
-from shardwire.kernels.decode.rare import has_rivals, settle_oneof, sift_enum, sift_extension, sift_map
+from shardwire.kernels.decode.events import Bucket, new_buckets, report_row, sort_events, take_spans
+from shardwire.kernels.decode.rare import file_numbers, has_rivals, settle_oneof, sift_enum, sift_extension, sift_map
 from shardwire.kernels.decode.scan import scan
 from shardwire.kernels.decode.wire import copy_tail
 from shardwire.kernels.jit import inline, kernel
 from shardwire.kernels.machine import copy
-from shardwire.kernels.scratch import add_column, column_count, columns_of, release, take
+from shardwire.kernels.scratch import add_column, column_count, columns_of, release
 from shardwire.kernels.structs import Int32s, address_of, view
 from shardwire.kernels.tables import (
     BYTES,
@@ -18,7 +18,6 @@ from shardwire.kernels.tables import (
     Column,
     Fault,
     Job,
-    Span,
     Type,
 )
 
@@ -52,10 +51,9 @@ def _add_root(job: Job, bad_rows: int) -> None:
     release(job.results)
     job.root = column_count(job)
     root = add_column(job, NONE, 0)
-    root.count = root.input_count = job.row_count
-    root.inputs = take(job.pending, SPAN_SIZE * job.row_count)
+    root.count = job.row_count
+    spans = take_spans(job, root, job.row_count)
     copy(root.inputs, address_of(job.rows), SPAN_SIZE * job.row_count)
-    spans = view(Span, root.inputs)
     if job.has_refused_rows:
         for row in range(job.row_count):
             if spans[row].at < 0:
@@ -74,6 +72,9 @@ def _decode_messages(job: Job, index: int) -> None:
     release(job.work)
     buckets = new_buckets(job, kind.field_count)
     scan(job, index, kind, buckets)
+    for place in range(kind.field_count):
+        if buckets[place].present and (column.owners or fields[place].enum_size):
+            file_numbers(job, fields[place], buckets[place], column.input_count)
     if column.owners:
         _merge_rows(column, kind, buckets)
     unknown = buckets[kind.field_count - 1]
@@ -90,7 +91,7 @@ def _decode_messages(job: Job, index: int) -> None:
     for place in range(kind.field_count):
         if fields[place].leads_oneof and has_rivals(job, fields, place, buckets, column.count):
             settle_oneof(job, index, kind, place, buckets, column.count)
-        if buckets[place].count and not fields[place].skipped:
+        if (buckets[place].count or buckets[place].present) and not fields[place].skipped:
             build_column(job, index, kind.first_field + place, buckets[place])
     for child in range(column.first_child, column.first_child + column.child_count):
         field_index = columns_of(job)[child].field
@@ -105,6 +106,6 @@ def _merge_rows(column: Column, kind: Type, buckets: Bucket) -> None:
     owners = view(Int32s, column.owners)
     for place in range(kind.field_count):
         bucket = buckets[place]
-        bucket.may_repeat = True
+        bucket.may_repeat, bucket.offsets = True, 0
         for index in range(bucket.count):
             bucket.events[index].row = owners[bucket.events[index].row]

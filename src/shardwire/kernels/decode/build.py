@@ -1,16 +1,16 @@
 """Turns one field's bucket, in wire order, into its column."""
 
-from shardwire.kernels.decode.events import Bucket, copy_event, report
+from shardwire.kernels.decode.events import Bucket, copy_event, measure, report
 from shardwire.kernels.decode.rare import check_text, queue_messages
-from shardwire.kernels.decode.sweep import sweep
-from shardwire.kernels.decode.wire import locate, source_of, varint_value
+from shardwire.kernels.decode.sweep import build_varint_lists
+from shardwire.kernels.decode.wire import copy_contents, locate, source_of, varint_value
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.machine import copy, copy_32, load_byte, load_word, zero
+from shardwire.kernels.machine import copy, load_word, zero
 from shardwire.kernels.numbers import keep_numbers, take_wide
 from shardwire.kernels.scratch import add_column, take, take_zeros
 from shardwire.kernels.structs import Bytes, Int32s, Int64s, address_of, view
 from shardwire.kernels.tables import MESSAGE, PARTIAL_ELEMENT, TEXT, UNKNOWN, VARINT, Column, Job
-from shardwire.kernels.utf8 import is_ascii
+from shardwire.kernels.utf8 import are_all_utf8
 from shardwire.kernels.varints import write_varint
 
 
@@ -18,12 +18,17 @@ from shardwire.kernels.varints import write_varint
 def build_column(job: Job, parent: int, field_index: int, bucket: Bucket) -> None:
     field = job.fields[field_index]
     column = add_column(job, parent, field_index)
+    if field.form < TEXT and not field.repeated:
+        _build_numbers(job, column, bucket)
+        return
+    if bucket.offsets:
+        column.offsets, column.count = bucket.offsets, bucket.count
+        if field.form == MESSAGE:
+            queue_messages(job, column, bucket)
+        return
     is_dense = bucket.count == column.rows and not bucket.may_repeat
     if field.tracks_presence and field.form != MESSAGE:
         _mark_present(job, column, bucket, is_dense)
-    if field.form < TEXT and not field.repeated:
-        _build_numbers(job, column, bucket, is_dense)
-        return
     column.offsets = take(job.results, 8 * (column.rows + 1))
     zero(column.offsets, 8 if is_dense else 8 * (column.rows + 1))
     offsets = view(Int64s, column.offsets)
@@ -34,15 +39,13 @@ def build_column(job: Job, parent: int, field_index: int, bucket: Bucket) -> Non
         else:
             _merge_messages(job, column, bucket)
     elif field.form < TEXT and field.wire == VARINT:
-        wide = take_wide(job, field, _total_size(bucket))
-        keep_numbers(job, column, wide, sweep(job, column, bucket, offsets, wide))
+        build_varint_lists(job, column, bucket)
     elif field.form < TEXT:
         _build_fixed_lists(job, column, bucket)
     elif field.form == UNKNOWN:
         _build_unknown(job, column, bucket)
     elif field.repeated:
         _count_events(column, bucket)
-
     else:
         if bucket.may_repeat:
             _keep_last(job, column, bucket)
@@ -71,14 +74,6 @@ def _carry_forward(offsets: Int64s, rows: int) -> None:
 
 
 @inline
-def _total_size(bucket: Bucket) -> int:
-    events, total = bucket.events, 0
-    for index in range(bucket.count):
-        total += events[index].end - events[index].at
-    return total
-
-
-@inline
 def _mark_present(job: Job, column: Column, bucket: Bucket, is_dense: bool) -> None:
     rows, events = column.rows, bucket.events
     column.present = take(job.results, rows)
@@ -91,27 +86,20 @@ def _mark_present(job: Job, column: Column, bucket: Bucket, is_dense: bool) -> N
 
 
 @helper
-def _build_numbers(job: Job, column: Column, bucket: Bucket, is_dense: bool) -> None:
-    field, source, events = job.fields[column.field], source_of(job), bucket.events
-    wide = take_wide(job, field, column.rows)
-    if not is_dense:
+def _build_numbers(job: Job, column: Column, bucket: Bucket) -> None:
+    field, source, events, wide = job.fields[column.field], source_of(job), bucket.events, bucket.values
+    if not bucket.present:
+        wide = take_wide(job, field, column.rows)
         zero(address_of(wide), 8 * column.rows)
-    extra_bytes = 0
+    if field.tracks_presence:
+        column.present = bucket.present if bucket.present else take_zeros(job.results, column.rows)
+        for index in range(bucket.count):
+            view(Bytes, column.present)[events[index].row] = True
+    is_varint = field.wire == VARINT
     for index in range(bucket.count):
-        extra_bytes |= events[index].end - events[index].at - 1
-    if field.wire != VARINT:
-        for index in range(bucket.count):
-            wide[events[index].row] = load_word(locate(source, events[index].at))
-    elif extra_bytes <= 1:
-        base = job.base
-        for index in range(bucket.count):
-            event = events[index]
-            first, last = load_byte(base + event.at), load_byte(base + event.end - 1)
-            wide[event.row] = (first & 0x7F) | last << 7 * (first >> 7)
-    else:
-        for index in range(bucket.count):
-            event = events[index]
-            wide[event.row] = varint_value(locate(source, event.at), event.end - event.at)
+        event = events[index]
+        address = locate(source, event.at)
+        wide[event.row] = varint_value(address, event.end - event.at) if is_varint else load_word(address)
     keep_numbers(job, column, wide, column.rows)
 
 
@@ -132,23 +120,20 @@ def _merge_messages(job: Job, column: Column, bucket: Bucket) -> None:
         column.count += index == 0 or row != bucket.events[index - 1].row
         view(Int32s, column.owners)[index] = column.count - 1
         view(Int64s, column.offsets)[row + 1] = column.count
+    if column.count == bucket.count:
+        column.owners = 0
 
 
 @helper
 def _join(job: Job, column: Column, bucket: Bucket) -> None:
     """Copies the events' contents side by side. The offsets count bytes."""
     source, events, offsets = source_of(job), bucket.events, view(Int64s, column.offsets)
-    data = take(job.results, _total_size(bucket))
-    size = 0
+    total, length_bits = measure(bucket)
+    data, size = take(job.results, total), 0
     for index in range(bucket.count):
         event = events[index]
-        at, length = event.at, event.end - event.at
-        if length <= 64:
-            address = locate(source, at)
-            copy_32(data + size, address)
-            copy_32(data + size + 32, address + 32)
-        else:
-            copy(data + size, source[0] + at, length)
+        length = event.end - event.at
+        copy_contents(data + size, source, event.at, length, length_bits)
         size += length
         offsets[event.row + 1] = size
     column.data = data
@@ -158,7 +143,8 @@ def _join(job: Job, column: Column, bucket: Bucket) -> None:
 @helper
 def _build_strings(job: Job, column: Column, bucket: Bucket) -> None:
     _join(job, column, bucket)
-    if job.fields[column.field].checks_utf8 and not is_ascii(column.data, column.count):
+    offsets = view(Int64s, column.offsets)
+    if job.fields[column.field].checks_utf8 and not are_all_utf8(column.data, column.count, offsets, column.rows):
         check_text(job, column.parent, column.field, bucket)
 
 

@@ -3,10 +3,11 @@
 from ctypes import sizeof
 
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.machine import copy
+from shardwire.kernels.lanes import WIDTH
+from shardwire.kernels.machine import copy, zero
 from shardwire.kernels.scratch import take, take_zeros
-from shardwire.kernels.structs import Int32, Int32s, Struct, address_of, view
-from shardwire.kernels.tables import FAULT_SIZE, Fault, Job
+from shardwire.kernels.structs import Int32, Int32s, Int64s, Struct, address_of, view
+from shardwire.kernels.tables import FAULT_SIZE, SPAN_SIZE, Column, Fault, Job, Span
 
 
 class Event(Struct):
@@ -24,6 +25,11 @@ class Bucket(Struct):
     capacity: int
     unsorted: int
     may_repeat: int  # a row may have several events
+    offsets: int  # 0, or the address of each row's range of events, until another is pushed
+    # What a pass took of a singular number comes before any event, and has a slot for each row.
+    values: Int64s
+    present: int  # 0 if there was no such pass
+    starts: int  # address of int32s
 
 
 EVENT_SIZE, BUCKET_SIZE = sizeof(Event), sizeof(Bucket)
@@ -38,13 +44,18 @@ def set_event(event: Event, row: int, start: int, at: int, end: int) -> None:
 
 
 @inline
+def contents_of(event: Event) -> Span:
+    return view(Span, address_of(event) + EVENT_SIZE - SPAN_SIZE)
+
+
+@inline
 def copy_event(target: Event, source: Event) -> None:
     copy(address_of(target), address_of(source), EVENT_SIZE)
 
 
 @helper
 def make_room(job: Job, bucket: Bucket, extra: int) -> None:
-    bucket.capacity = 2 * bucket.count + extra
+    bucket.capacity, bucket.offsets = 2 * bucket.count + extra, 0
     events = take(job.work, bucket.capacity * EVENT_SIZE)
     copy(events, address_of(bucket.events), bucket.count * EVENT_SIZE)
     bucket.events = view(Event, events)
@@ -69,9 +80,27 @@ def append(job: Job, bucket: Bucket, row: int, start: int, at: int, end: int) ->
     push(job, bucket, row, start, at, end)
 
 
+@inline
+def take_spans(job: Job, column: Column, count: int) -> Span:
+    """Room for the messages that a column is to be read from. Empty ones follow, to fill the last lanes."""
+    column.inputs, column.input_count = take(job.pending, SPAN_SIZE * (count + WIDTH)), count
+    zero(column.inputs + SPAN_SIZE * count, SPAN_SIZE * WIDTH)
+    return view(Span, column.inputs)
+
+
 @helper
 def new_buckets(job: Job, count: int) -> Bucket:
     return view(Bucket, take_zeros(job.work, count * BUCKET_SIZE))
+
+
+@inline
+def measure(bucket: Bucket) -> tuple[int, int]:
+    """The sum of the lengths of the events' contents, and the union of their bits."""
+    events, total, bits = bucket.events, 0, 0
+    for index in range(bucket.count):
+        total += events[index].end - events[index].at
+        bits |= events[index].end - events[index].at
+    return total, bits
 
 
 @helper

@@ -3,7 +3,16 @@
 What a later field overwrites is dropped, but must be valid all the same.
 """
 
-from shardwire.kernels.decode.events import Bucket, Event, append, new_buckets, report
+from shardwire.kernels.decode.events import (
+    Bucket,
+    Event,
+    append,
+    contents_of,
+    new_buckets,
+    report,
+    sort_events,
+    take_spans,
+)
 from shardwire.kernels.decode.wire import (
     MAX_VARINT,
     accepts,
@@ -16,10 +25,10 @@ from shardwire.kernels.decode.wire import (
 )
 from shardwire.kernels.hashing import hash_bytes, is_equal, mix
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.machine import load_byte, load_word
+from shardwire.kernels.machine import copy, load_byte, load_word
 from shardwire.kernels.numbers import is_declared
-from shardwire.kernels.scratch import add_column, take, take_zeros
-from shardwire.kernels.structs import Bytes, Int32, Int32s, Struct, view
+from shardwire.kernels.scratch import add_column, take_zeros
+from shardwire.kernels.structs import Bytes, Int32, Int32s, Struct, address_of, view
 from shardwire.kernels.tables import (
     BAD_UTF8,
     BOOL,
@@ -34,7 +43,6 @@ from shardwire.kernels.tables import (
     Column,
     Field,
     Job,
-    Span,
     Type,
 )
 from shardwire.kernels.utf8 import is_utf8
@@ -56,12 +64,23 @@ def queue_messages(job: Job, column: Column, bucket: Bucket) -> None:
         for index in range(bucket.count):
             report(job, events[index].start, TOO_DEEP, column.parent, column.field, 0, 0)
         return
-    column.inputs = take(job.pending, SPAN_SIZE * bucket.count)
-    column.input_count = bucket.count
-    spans = view(Span, column.inputs)
+    spans = take_spans(job, column, bucket.count)
     for index in range(bucket.count):
-        spans[index].at = events[index].at
-        spans[index].end = events[index].end
+        copy(address_of(spans[index]), address_of(contents_of(events[index])), SPAN_SIZE)
+
+
+@helper
+def file_numbers(job: Job, field: Field, bucket: Bucket, rows: int) -> None:
+    """Makes events of the values that a pass took, for the forms that need to know where each lies."""
+    present, bucket.present = bucket.present, 0
+    for row in range(rows if present else 0):
+        if load_byte(present + row):
+            start = view(Int32s, bucket.starts)[row]
+            at = start + field.tag_size
+            size = varint_size(locate(source_of(job), at)) if field.wire == VARINT else field.width
+            append(job, bucket, row, start, at, at + size)
+    if bucket.unsorted:
+        sort_events(job, bucket)
 
 
 @helper
@@ -109,13 +128,16 @@ def has_rivals(job: Job, fields: Field, leader: int, buckets: Bucket, rows: int)
     """Whether a row may have more than one member of the oneof."""
     members, place = 0, leader
     while place != NONE:
-        members += buckets[place].count > 0
+        members += buckets[place].count > 0 or buckets[place].present != 0
         place = fields[place].next_in_oneof
     if members < 2:
         return False
     seen, clash, place = view(Bytes, take_zeros(job.work, rows)), 0, leader
     while place != NONE:
-        events = buckets[place].events
+        events, present = buckets[place].events, view(Bytes, buckets[place].present)
+        for row in range(rows if buckets[place].present else 0):
+            clash |= seen[row] & present[row]
+            seen[row] |= present[row]
         for index in range(buckets[place].count):
             row = events[index].row
             clash |= seen[row]
@@ -130,6 +152,7 @@ def settle_oneof(job: Job, parent: int, kind: Type, leader: int, buckets: Bucket
     fields = job.fields[kind.first_field]
     races, place = view(_Race, take_zeros(job.work, 12 * rows)), leader
     while place != NONE:
+        file_numbers(job, fields[place], buckets[place], rows)
         for index in range(buckets[place].count):
             event = buckets[place].events[index]
             race, position = races[event.row], event.start + 1

@@ -1,58 +1,136 @@
-"""Decodes runs of varints sixteen bytes at a time, with a byte shuffle in place of branches."""
+"""Decodes lists of varints: copies their runs side by side, and sweeps over them 64 bytes at a time.
+
+Values of up to four bytes are spread out by a byte shuffle. Longer ones are set aside, and decoded together.
+"""
 
 import numpy as np
 
-from shardwire.kernels.decode.events import Bucket, report
-from shardwire.kernels.decode.wire import MAX_VARINT, locate, odd_ones, source_of, varint_size, varint_value
-from shardwire.kernels.jit import helper
-from shardwire.kernels.machine import count_ones, expand_short_varints, high_bits, load_byte, trailing_zeros
-from shardwire.kernels.structs import Int64s, address_of
+from shardwire.kernels.decode.events import Bucket, measure, report
+from shardwire.kernels.decode.wire import (
+    AHEAD,
+    MAX_VARINT,
+    REACH,
+    copy_contents,
+    locate,
+    odd_ones,
+    read_varints,
+    source_of,
+    varint_size,
+)
+from shardwire.kernels.jit import helper, inline
+from shardwire.kernels.lanes import WIDTH, load_of_pairs, spread, store_words, true_bits
+from shardwire.kernels.machine import copy, count_ones, expand_short_varints, high_bits, load_byte, trailing_zeros, zero
+from shardwire.kernels.numbers import is_stored_as_read, keep_numbers, take_wide
+from shardwire.kernels.scratch import shrink_last, take
+from shardwire.kernels.structs import Int32s, Int64s, Struct, address_of, view
 from shardwire.kernels.tables import LONG_VARINT, PARTIAL_ELEMENT, Column, Job
+
+_STRETCH = 1 << 14  # bytes copied at a time, so that they stay in the nearest cache
 
 # For each set of varint starts among eight bytes: the first four bytes of each of those varints.
 _STARTS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable")
 _PATTERNS = (_STARTS[:, :, None] + np.arange(4)).astype(np.uint8).ravel()
 
 
-@helper
-def sweep(job: Job, column: Column, bucket: Bucket, offsets: Int64s, values: Int64s) -> int:
-    """Decodes all runs into `values`, and notes the running count at each row that has any.
+class _Chunk(Struct):
+    """64 bytes of the runs."""
 
-    `values` needs one slot per byte of the runs. Up to eight more are scribbled on.
-    """
-    source = source_of(job)
+    starts: int  # a bit for each value that starts here
+    before: int  # the count of earlier values
+
+
+@helper
+def build_varint_lists(job: Job, column: Column, bucket: Bucket) -> None:
+    """Notes the running count at each row that has any runs."""
+    source, events, offsets = source_of(job), bucket.events, view(Int64s, column.offsets)
+    field, (total, length_bits) = job.fields[column.field], measure(bucket)
+    values = take_wide(job, field, total + 2 * WIDTH)
+    joined, chunks = take(job.work, total + 2 * REACH), view(_Chunk, take(job.work, 16 * (total // 64 + 1)))
+    first = count = last_bytes = 0
+    is_too_long = False
+    while first < bucket.count:
+        has_tags, stop, size, most = events[first].at == events[first].start, first, 0, bucket.count
+        while stop < most and size < _STRETCH and (events[stop].at == events[stop].start) == has_tags:
+            at, end = events[stop].at, events[stop].end
+            copy_contents(joined + size, source, at, end - at, length_bits)
+            last_bytes |= load_byte(source[0] + end - 1)  # of an empty run: its length's, which never continues
+            size += end - at
+            stop += 1
+        zero(joined + size, 2 * REACH)
+        is_too_long |= _sweep(job, joined, size, has_tags, chunks, values, count)
+        size = 0
+        for index in range(first, stop):
+            size += events[index].end - events[index].at
+            count = chunks[size >> 6].before + count_ones(chunks[size >> 6].starts & ((1 << (size & 63)) - 1))
+            offsets[events[index].row + 1] = count
+        first = stop
+    if is_too_long or last_bytes >= 0x80:
+        _report_broken(job, column, bucket)
+    if is_stored_as_read(field):
+        shrink_last(job.results, address_of(values), 8 * count)
+    keep_numbers(job, column, values, count)
+
+
+@helper
+def _sweep(job: Job, data: int, size: int, has_tags: bool, chunks: _Chunk, values: Int64s, count: int) -> bool:
+    """Appends to the first `count` values, and returns whether one is too long. Zeros must follow the data."""
     patterns = np.int64(_PATTERNS.ctypes.data)
-    events, target, count = bucket.events, address_of(values), 0
+    aside, slots = job.ahead, view(Int32s, job.ahead + 16 * AHEAD)
+    starts_here, tag_is_next, waiting, is_too_long = 1, 1, 0, False
+    for at in range(0, size + 1, 64):
+        address = data + at
+        continues = high_bits(address)
+        starts = ~continues << 1 | starts_here
+        starts_here = ~continues >> 63 & 1
+        if size - at < 64:
+            starts &= (1 << size - at) - 1
+        if has_tags:
+            odd, seen = odd_ones(starts), count_ones(starts)
+            starts = starts ^ odd if tag_is_next else odd
+            tag_is_next ^= seen & 1
+        chunks[at >> 6].starts, chunks[at >> 6].before = starts, count
+        long_ones = starts & continues & high_bits(address + 1) & high_bits(address + 2) & high_bits(address + 3)
+        if 2 * count_ones(long_ones) >= count_ones(starts):
+            long_ones = starts
+        else:
+            target = address_of(values) + 8 * count
+            for byte in range(0, 64, 8):
+                bits = starts >> byte & 0xFF
+                expand_short_varints(target, address + byte, patterns + 32 * bits)
+                target += 8 * count_ones(bits)
+        while long_ones:
+            copy(aside + 16 * waiting, address + trailing_zeros(long_ones), 16)
+            slots[waiting] = count + count_ones(starts & (long_ones - 1) & ~long_ones)
+            long_ones &= long_ones - 1
+            waiting += 1
+        count += count_ones(starts)
+        if waiting > AHEAD - 64 or size - at < 64:
+            is_too_long |= _decode_long(aside, slots, waiting, values)
+            waiting = 0
+    return is_too_long
+
+
+@inline
+def _decode_long(aside: int, slots: Int32s, count: int, values: Int64s) -> bool:
+    zero(aside + 16 * count, 16 * WIDTH)
+    too_long = spread(0)
+    for index in range(0, count, WIDTH):
+        decoded, sizes = read_varints(load_of_pairs(aside + 16 * index, 0), load_of_pairs(aside + 16 * index, 1))
+        too_long |= sizes > MAX_VARINT
+        store_words(aside + 8 * index, decoded)
+    for index in range(count):
+        values[slots[index]] = view(Int64s, aside)[index]
+    return true_bits(too_long) != 0
+
+
+@helper
+def _report_broken(job: Job, column: Column, bucket: Bucket) -> None:
     for index in range(bucket.count):
-        event = events[index]
-        at, end = event.at, event.end
-        has_tags = at == event.start
-        starts_here, tag_is_next = 1, 1
+        at, end = bucket.events[index].at, bucket.events[index].end
         while at < end:
-            address = locate(source, at)
-            continues = high_bits(address)
-            starts = (~continues << 1 | starts_here) & ((1 << min(end - at, 16)) - 1)
-            starts_here = ~continues >> 15 & 1
-            if has_tags:
-                odd, seen = odd_ones(starts), count_ones(starts)
-                starts = starts ^ odd if tag_is_next else odd
-                tag_is_next ^= seen & 1
-            low, high = starts & 0xFF, starts >> 8
-            expand_short_varints(target + 8 * count, address, patterns + 32 * low)
-            expand_short_varints(target + 8 * (count + count_ones(low)), address + 8, patterns + 32 * high)
-            continues &= continues >> 1
-            long_ones = starts & continues & continues >> 2
-            while long_ones:
-                byte = trailing_zeros(long_ones)
-                size = varint_size(address + byte)
-                if size > MAX_VARINT and at + byte + MAX_VARINT <= end:
-                    report(job, at + byte, LONG_VARINT, column.parent, column.field, 0, 0)
-                values[count + count_ones(starts & ((1 << byte) - 1))] = varint_value(address + byte, size)
-                long_ones &= long_ones - 1
-            count += count_ones(starts)
-            at += 16
-        # An empty run looks at the last byte of its own length, which never continues.
-        if load_byte(source[0] + end - 1) >= 0x80:
-            report(job, end - 1, PARTIAL_ELEMENT, column.parent, column.field, 0, 0)
-        offsets[event.row + 1] = count
-    return count
+            size = varint_size(locate(source_of(job), at))
+            if size > MAX_VARINT and at + MAX_VARINT <= end:
+                report(job, at, LONG_VARINT, column.parent, column.field, 0, 0)
+            elif at + size > end:
+                report(job, end - 1, PARTIAL_ELEMENT, column.parent, column.field, 0, 0)
+            at += size

@@ -7,10 +7,13 @@ result is used only once it is known to lie inside the message.
 """
 
 from shardwire.kernels.jit import helper, inline
+from shardwire.kernels.lanes import Lanes, count_bytes, where
 from shardwire.kernels.machine import (
     choose,
     copy,
+    copy_32,
     equal_bits,
+    few_high_bits,
     high_bits,
     leading_zeros,
     load_byte,
@@ -47,8 +50,11 @@ from shardwire.kernels.tables import (
 )
 
 REACH = 64
+AHEAD = 256  # Scattered bytes are copied to `job.ahead` for this many places, and then read in lanes.
 MAX_VARINT = 10
 MAX_TAG = 5  # also the most bytes in a length
+
+_TOP_BITS = ~0x7F7F7F7F7F7F7F7F
 
 Source = tuple[int, int, int]
 
@@ -70,25 +76,59 @@ def source_of(job: Job) -> Source:
 @inline
 def locate(source: Source, position: int) -> int:
     base, safe, tail = source
-    return (base if position < safe else tail) + position
+    return choose(position < safe, base, tail) + position
+
+
+@inline
+def copy_contents(target: int, source: Source, at: int, length: int, length_bits: int) -> None:
+    """May scribble on 64 bytes. `length_bits` is the union of all lengths in the loop, so it predicts well."""
+    address = locate(source, at)
+    if length_bits < 32:
+        copy_32(target, address)
+    elif length <= 64:
+        copy_32(target, address)
+        copy_32(target + 32, address + 32)
+    else:
+        copy(target, source[0] + at, length)
 
 
 @inline
 def varint_size(address: int) -> int:
     """Above MAX_VARINT if the varint does not end in time."""
-    return trailing_zeros(~high_bits(address)) + 1
+    return trailing_zeros(~few_high_bits(address)) + 1
 
 
 @inline
 def varint_value(address: int, size: int) -> int:
     """Branch-free: small and ten-byte values often alternate at random."""
-    word = load_word(address) & shift_right(-1, 64 - 8 * min(size, 8))
+    word = load_word(address) & choose(size < 8, (1 << (8 * size & 63)) - 1, -1)
     word = (word & 0x007F007F007F007F) | ((word & 0x7F007F007F007F00) >> 1)
     word = (word & 0x00003FFF00003FFF) | ((word & 0x3FFF00003FFF0000) >> 2)
     word = (word & 0x000000000FFFFFFF) | ((word & 0x0FFFFFFF00000000) >> 4)
     # A tenth byte exists just when the ninth has its top bit set, and only its lowest bit counts.
     top = load_byte(address + 8) & (0x7F | load_byte(address + 9) << 7)
     return word | choose(size > 8, top << 56, 0)
+
+
+@inline
+def read_varints(words: Lanes, rest: Lanes) -> tuple[Lanes, Lanes]:
+    """The values and sizes of varints, from their first eight bytes and those that follow.
+
+    One that does not end in time gets a size that fits no message.
+    """
+    last_bytes = (words ^ -1) & _TOP_BITS
+    kept, has_ninth = last_bytes ^ (last_bytes - 1), last_bytes == 0
+    has_tenth = has_ninth & (rest & 0x80 != 0)
+    top = rest & (rest >> 1 & 0x80 | 0x7F) & has_ninth
+    sizes = where(has_tenth & (rest & 0x8000 != 0), MAX_MESSAGE_SIZE, count_bytes(kept) - has_ninth - has_tenth)
+    return _without_top_bits(words & kept) | top << 56, sizes
+
+
+@inline
+def _without_top_bits(words: Lanes) -> Lanes:
+    words = (words & 0x007F007F007F007F) | (words & 0x7F007F007F007F00) >> 1
+    words = (words & 0x00003FFF00003FFF) | (words & 0x3FFF00003FFF0000) >> 2
+    return (words & 0x000000000FFFFFFF) | (words & 0x0FFFFFFF00000000) >> 4
 
 
 @inline
@@ -106,12 +146,13 @@ def read_varint(address: int) -> tuple[int, int]:
 
 @inline
 def odd_ones(bits: int) -> int:
-    """The first, third, fifth... set bit, among the low 32."""
+    """The first, third, fifth... set bit."""
     parity = bits ^ (bits << 1)
     parity ^= parity << 2
     parity ^= parity << 4
     parity ^= parity << 8
     parity ^= parity << 16
+    parity ^= parity << 32
     return bits & parity
 
 
@@ -120,16 +161,16 @@ def unpacked_run_end(source: Source, start: int, end: int, tag: int) -> int:
     """Steps over the whole pairs of one-byte `tag` and varint that follow each other from `start`."""
     while True:
         address = locate(source, start)
-        room = min(end - start, 32)
+        room = choose(end - start < 63, end - start, 63)
         continues = high_bits(address)
         last_bytes = ~continues & ((1 << room) - 1)
         value_ends = last_bytes ^ odd_ones(last_bytes)
         for step in (1, 2, 4, 2):  # Leaves the bits that begin ten in a row: too long for a varint.
-            continues &= continues >> step
+            continues &= shift_right(continues, step)
         stops = (value_ends << 1 | 1) & ~equal_bits(address, tag) | continues
         size = 64 - leading_zeros(value_ends & ((stops & -stops) - 1))
         start += size
-        if size <= 32 - (1 + MAX_VARINT) or stops & 0xFFFFFFFF:
+        if size <= 63 - (1 + MAX_VARINT) or stops:
             return start
 
 
