@@ -10,7 +10,7 @@ from shardwire.protos.xla import OpSharding, ShardingType
 Item = TypeVar("Item")
 
 _LOOKALIKES = str.maketrans("‘’“”", "''\"\"", "\ufeff\u200b")
-_TOKEN = re.compile(r"""-?[0-9]+|\w+|<=|'[^']*'|"(?:[^"\\]|\\.)*"|\S""")
+_TOKEN = re.compile(r"""-?[0-9]+|\w+|<=|'[^']*'|"(?:[^"\\]|\\.)*+"?|\S""")
 _WORDS = "devices|replicated|maximal|manual|unknown|unreduced|mesh|single_device"
 _ATTRIBUTE = re.compile(rf"""(?<![\w])sharding\s*=\s*["']?(?=\{{[\s{{]*(?:{_WORDS}))""")
 _PLAIN_TYPES = ("replicated", "manual", "unknown", "unreduced")
@@ -65,7 +65,7 @@ class _Parser:
         return int(token)
 
     def _name(self) -> str:
-        if len(token := self._token) < 2 or token[0] not in "'\"":
+        if len(token := self._token) < 2 or token[0] + token[-1] not in ("''", '""'):
             raise self._fail("an axis name in quotes")
         self._advance()
         return token[1:-1]
