@@ -48,7 +48,7 @@ def check_hlo(models: HloModels) -> Iterator[Check]:
         "tuple-metadata", models.has_tuple_metadata, "a tuple sharding must have no metadata; move it to the elements"
     )
     yield of_tensors, places
-    message = "the device assignment does not match its own counts, so it is ignored; dump the module again"
+    message = "the device assignment repeats a device or does not match its own counts, so it is ignored; dump it again"
     of_files.add("device-assignment", models.has_bad_assignment, message)
     yield of_files, models.configurations.select("file_id")
     splits = Splits.of(models)

@@ -14,6 +14,8 @@ from shardwire.sources.models import NO_CONFIGURATION, WEIGHT
 from shardwire.sources.names import as_text
 from shardwire.sources.onnx_reader import OnnxModels
 
+_MAX_BOX_PAIRS = 1 << 22
+
 
 def ends(models: OnnxModels, lists: Ragged[Array]) -> pl.DataFrame:
     """`node`, `key` and `place` of the nodes' inputs or outputs. An omitted one has an empty name."""
@@ -55,6 +57,9 @@ def reshards(models: OnnxModels) -> pl.DataFrame:
 def _moved_bytes(before: Geometry, after: Geometry) -> pl.Series:
     """Summed over devices: what each needs afterwards and did not hold before."""
     is_known = (before.shard_bytes >= 0) & (after.shard_bytes >= 0)
+    # Every box of one piece is held against every box of the other, and fused axes can make very many.
+    boxes = before.most_ranges * after.most_ranges
+    is_known &= (boxes == 1) | (boxes * after.layouts.holder_count[after.layout] <= _MAX_BOX_PAIRS)
     rows = np.flatnonzero(is_known)
     pieces = [side.pieces(rows) for side in (before, after)]
     had, needs = (

@@ -14,7 +14,7 @@ from shardwire.columns.strings import distinct_rows, distinct_values
 from shardwire.placement.from_onnx import layouts_of_specs
 from shardwire.placement.geometry import Geometry
 from shardwire.placement.layouts import INVALID
-from shardwire.placement.onnx_devices import pair_keys
+from shardwire.placement.onnx_devices import DeviceLists, pair_keys
 from shardwire.placement.rules import MAX_DEVICES
 from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
 from shardwire.sources.dtypes import ONNX_TYPES
@@ -22,6 +22,8 @@ from shardwire.sources.loading import Group
 from shardwire.sources.models import ACTIVATION, NO_CONFIGURATION, ROLES, PlacedModels
 from shardwire.sources.names import as_text, labels, path_text, text_column
 from shardwire.sources.onnx_graphs import Graphs
+
+_MAX_IMPLIED = 1 << 24
 
 
 @dataclass
@@ -51,6 +53,9 @@ def read_onnx(group: Group, symbols: Mapping[str, int]) -> OnnxModels:
     models = group.batch._records
     graphs = Graphs(models, symbols)
     configurations, entry_conf = _configurations(models, graphs)
+    if (is_vast := _implied_rows(graphs, configurations, len(models)) > _MAX_IMPLIED).any():
+        detail = f"its configurations and groups multiply out to more than {_MAX_IMPLIED:,} rows, which is the limit"
+        return read_onnx(group.keeping(~is_vast, detail), symbols)
     conf = entry_conf[graphs.spec_entry]
     device_counts = np.append(configurations["partitions"].fill_null(UNKNOWN).to_numpy(), UNKNOWN)[conf]
     geometry = _spec_geometry(graphs, device_counts, symbols)
@@ -68,6 +73,18 @@ def read_onnx(group: Group, symbols: Mapping[str, int]) -> OnnxModels:
     return OnnxModels(
         group.files, summary, configurations, tensors, placed, models, graphs, symbols, entry_conf, geometry, is_on_node
     )
+
+
+def _implied_rows(graphs: Graphs, configurations: pl.DataFrame, count: int) -> Array:
+    """By file, the rows that it does not spell out: devices, further configurations, and groups listed again."""
+    file, devices = configurations["file_id"].to_numpy(), configurations["partitions"].fill_null(0).to_numpy()
+    items = np.bincount(graphs.node_file, minlength=count) + np.bincount(graphs.key_file, minlength=count)
+    rows: Array = np.bincount(file, devices, count) + (np.bincount(file, minlength=count) - 1) * items
+    if "index_to_device_group_map" in graphs.specs.values.columns:
+        lists = DeviceLists.of(graphs.specs.values)
+        extra = lists.counts - lists.entries.lengths - np.diff(lists.members.offsets[lists.keys.offsets])
+        rows += np.bincount(graphs.node_file[graphs.spec_node], extra.clip(0) * (lists.counts <= MAX_DEVICES), count)
+    return rows
 
 
 def _configurations(models: Records, graphs: Graphs) -> tuple[pl.DataFrame, Array]:
