@@ -1,6 +1,8 @@
 """Numbers and names for people to read."""
 
+import html
 import re
+from collections.abc import Iterable, Sequence
 
 # Control characters, and those that reorder or break lines.
 UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
@@ -18,6 +20,10 @@ def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
 
 
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
 def byte_unit(size: float) -> int:
     """An index into `BYTE_UNITS`."""
     return min(max(int(abs(size)).bit_length() - 1, 0) // 10, len(BYTE_UNITS) - 1)
@@ -32,3 +38,16 @@ def byte_size(size: int | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def html_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[object]], remark: str = "") -> str:
+    """For Jupyter. The classes keep MathJax away from what lies between dollars."""
+
+    def tagged(tag: str, cells: Iterable[object]) -> str:
+        texts = (html.escape(printable("" if cell is None else str(cell))) for cell in cells)
+        return "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
+
+    body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{tagged('th', heading)}</tr></thead><tbody>{body}</tbody></table>" if body else ""
+    parts = tagged("b", [title]), table, tagged("small", [remark] * bool(remark))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -1,5 +1,7 @@
 """Gates that hold each model's totals against a limit."""
 
+from typing import Any
+
 import polars as pl
 
 from shardwire.analysis.inventory import Inventory
@@ -12,41 +14,53 @@ def failed_gates(
     inventory: Inventory, max_replicated_percent: float | None, max_device_bytes: int | None
 ) -> pl.DataFrame:
     """Findings. What is unannotated may be on every device, so it counts in full; what is unknown fails."""
-    found = []
-    is_gated = max_replicated_percent is not None or max_device_bytes is not None
-    models = inventory._table("totals").rows(named=True) if is_gated else []
-    for model in models:
-        bare = model["unannotated_bytes"] or 0
-        needed = (model["most"] or 0) + bare
-        percent = 100 * (model["copied"] + bare * (model["devices"] != 1)) / (model["stored"] or 1)
-        aside = f" ({byte_size(bare)} of it unannotated)" * bool(bare)
-        for rule, limit, amount, message in [
-            ("max-device-bytes", max_device_bytes, needed, f"a device holds {needed:,} bytes{aside}"),
-            (
-                "max-replicated-percent",
-                max_replicated_percent,
-                percent,
-                f"{percent:.1f}% of the weights is replicated{aside}",
-            ),
-        ]:
-            if limit is not None and (model["unknown_tensors"] or model["overflows"]):
-                unknown = counted(model["unknown_tensors"], "tensor") if model["unknown_tensors"] else "a device"
-                message = f"the bytes of {unknown} are not known, so the limit cannot be met; bind sizes with --dim"
-            elif limit is not None and amount > limit:
-                message = f"{message}, over the limit of {limit:,}; split the largest replicated tensors"
-            else:
-                continue
-            found.append(
-                {
-                    **{name: model[name] for name in ("file", "configuration")},
-                    "rule": rule,
-                    "severity": "error",
-                    "message": message,
-                }
-            )
-    for file in inventory._unread() if is_gated else ():
-        found.append({"file": path_text(file.path), "rule": "broken-file", "severity": "error", "message": file.detail})
-    if is_gated and not models and not found:
-        rule = "max-replicated-percent" if max_device_bytes is None else "max-device-bytes"
-        found.append({"rule": rule, "severity": "error", "message": "no model with weights was read; check the paths"})
-    return pl.DataFrame(found, SCHEMAS["findings"])
+    gates = {
+        "max-device-bytes": (_over_device_bytes, max_device_bytes),
+        "max-replicated-percent": (_over_replicated_percent, max_replicated_percent),
+    }
+    found: list[dict[str, Any]] = []
+    for rule, (excess, limit) in gates.items():
+        if limit is None:
+            continue
+        models = inventory._table("totals").rows(named=True)
+        messages = (_unknown(model) or excess(model, limit) for model in models)
+        found += [
+            {**model, "rule": rule, "message": text} for model, text in zip(models, messages, strict=True) if text
+        ]
+        if not models and not inventory._unread():
+            found.append({"rule": rule, "message": "no model with weights was read; check the paths"})
+    if any(limit is not None for _, limit in gates.values()):
+        found += [
+            {"file": path_text(file.path), "rule": "broken-file", "message": file.detail}
+            for file in inventory._unread()
+        ]
+    return pl.DataFrame(found, SCHEMAS["findings"]).with_columns(severity=pl.lit("error"))
+
+
+def _unknown(model: dict[str, Any]) -> str | None:
+    if model["unknown_tensors"]:
+        tensors = counted(model["unknown_tensors"], "tensor")
+        advice = "bind symbolic sizes with --dim, and mend invalid annotations"
+        return f"the bytes per device of {tensors} are not known, so the limit cannot be checked; {advice}"
+    return "a device holds 2^63 bytes or more; check the shapes" if model["overflows"] else None
+
+
+def _over_device_bytes(model: dict[str, Any], limit: float) -> str | None:
+    needed = model["most"] + model["unannotated_bytes"]
+    if needed <= limit:
+        return None
+    held = f"a device holds {needed:,} bytes{_unannotated(model)}"
+    return f"{held}, over the limit of {limit:,}; split the largest tensors further"
+
+
+def _over_replicated_percent(model: dict[str, Any], limit: float) -> str | None:
+    percent = 100 * (model["copied"] + model["unannotated_bytes"] * (model["devices"] != 1)) / (model["stored"] or 1)
+    if percent <= limit:
+        return None
+    held = f"{percent:.4g}% of the weights' bytes are held more than once{_unannotated(model)}"
+    return f"{held}, over the limit of {limit:g}%; split the largest replicated tensors"
+
+
+def _unannotated(model: dict[str, Any]) -> str:
+    size = model["unannotated_bytes"]
+    return f" (counting {byte_size(size)} that is unannotated)" if size else ""

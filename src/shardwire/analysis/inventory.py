@@ -1,8 +1,8 @@
 """`scan`, and the tables that it gives."""
 
-import html
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,6 +13,8 @@ from shardwire.analysis.findings import findings
 from shardwire.analysis.memory import memory
 from shardwire.analysis.schemas import SCHEMAS, conformed
 from shardwire.analysis.totals import totals
+from shardwire.columns.arrays import Array
+from shardwire.files import PathLike
 from shardwire.placement.place import Placement
 from shardwire.sources.clusters import ClusterModels
 from shardwire.sources.finding import ModelFile, Paths, choose_phases, find_files
@@ -21,6 +23,7 @@ from shardwire.sources.models import Models, PlacedModels
 from shardwire.sources.names import path_text
 from shardwire.sources.onnx_reader import OnnxModels
 from shardwire.sources.reading import checked_symbols, read_models
+from shardwire.text import counted, html_table, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,6 +86,11 @@ class Inventory:
 
     def _placed(self) -> Iterator[PlacedModels]:
         return (models for models in self._groups if isinstance(models, PlacedModels))
+
+    @cached_property
+    def _tensor_ids(self) -> list[tuple[PlacedModels, Array]]:
+        """Ascending within each group."""
+        return [(models, tensors.tensor_ids(models)) for models in self._placed()]
 
     def _unread(self) -> list[ModelFile]:
         """Models that were skipped for want of their framework."""
@@ -178,60 +186,46 @@ class Inventory:
         ids = _ids_of(tensor) if isinstance(tensor, pl.DataFrame) else np.array([tensor])
         if len(ids) != 1:
             raise ValueError(f"placement takes one row of tensors(), not {len(ids)}")
-        for models in self._placed():
-            if len(rows := np.flatnonzero(tensors.tensor_ids(models) == ids[0])):
+        for models, known in self._tensor_ids:
+            rows = np.searchsorted(known, ids)
+            if rows[0] < len(known) and known[rows[0]] == ids[0]:
                 return Placement(models.geometry.take(rows))
         raise KeyError(f"no tensor has the id {ids[0]}")
 
-    def plot_memory(self, file: str | None = None, configuration: str | None = None) -> "Figure":
+    def plot_memory(self, file: PathLike | None = None, configuration: str | None = None) -> "Figure":
         """Bytes per device, a panel for each model and configuration. Needs the `plot` extra."""
         from shardwire.plot.charts import plot_memory
 
         return plot_memory(self.memory(), file, configuration)
 
-    def plot_clusters(self, file: str | None = None) -> "Figure":
+    def plot_clusters(self, file: PathLike | None = None) -> "Figure":
         """The largest clusters, and the ops inside and outside of clusters. Needs the `plot` extra."""
         from shardwire.plot.charts import plot_clusters
 
         return plot_clusters(self.clusters(), self.clustering(), file)
 
-    def _overview(self) -> tuple[str, pl.DataFrame]:
+    def _overview(self) -> tuple[str, pl.DataFrame, str]:
+        """A title, the first files with the broken ones ahead, and a remark on the rest."""
         files = self.files()
-        counts = [
-            f"{count:,} {status}"
-            for status in ("ok", "error", "skipped")
-            if (count := (files["status"] == status).sum())
-        ]
+        counts = [f"{count:,} {status}" for status, count in files["status"].value_counts().sort("status").rows()]
         held = sum(len(models.tensors) for models in self._placed())
-        shown = files.filter(pl.col("status") != "skipped").sort(pl.col("status") == "ok", maintain_order=True)
-        return f"Inventory of {len(files):,} files ({', '.join(counts) or 'none'}), {held:,} tensors", shown
+        title = f"Inventory of {counted(len(files), 'file')} ({', '.join(counts) or 'none'}), {counted(held, 'tensor')}"
+        read = files.filter(pl.col("status") != "skipped")
+        shown = (read if len(read) else files).sort("status", maintain_order=True).head(_SHOWN_FILES)
+        return title, shown, f"and {len(files) - len(shown):,} more: see files()" * (len(files) > len(shown))
 
     def __repr__(self) -> str:
-        title, files = self._overview()
-        lines = [
-            f"  {row['file']!r}: "
-            + (
-                row["detail"]
-                if row["status"] == "error"
-                else f"{row['kind']}, {row['num_devices'] or '?'} devices"
-                if row["phase"]
-                else row["kind"]
-            )
-            for row in files.head(_SHOWN_FILES).iter_rows(named=True)
-        ]
-        return "\n".join([title, *lines, *["  …"] * (len(files) > _SHOWN_FILES)])
+        title, files, remark = self._overview()
+        lines = [title]
+        for row in files.iter_rows(named=True):
+            words = row["kind"], row["num_devices"] and counted(row["num_devices"], "device"), row["detail"]
+            lines.append(printable(f"{row['file']}: {', '.join(filter(None, words))}"))
+        return "\n  ".join(filter(None, [*lines, remark]))
 
     def _repr_html_(self) -> str:
-        title, files = self._overview()
-        head = "".join(f"<th>{name}</th>" for name in files.columns)
-        cells = (
-            [html.escape("" if cell is None else str(cell)) for cell in row] for row in files.head(_SHOWN_FILES).rows()
-        )
-        rows = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in cells)
-        more = f"and {len(files) - _SHOWN_FILES:,} more: see <code>files()</code>" if len(files) > _SHOWN_FILES else ""
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b><table><tr>{head}</tr>{rows}</table>{more}</div>'
-        )
+        title, files, remark = self._overview()
+        files = files.select(column for column in files if column.count())
+        return html_table(title, files.columns, files.rows(), remark)
 
 
 def with_files(table: pl.DataFrame, models: Models) -> pl.DataFrame:

@@ -1,12 +1,12 @@
 """How a batch shows itself. Only the first rows are looked at, and only the start of each."""
 
-import html
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shardwire.columns import Ragged, Records, Strings
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
+from shardwire.text import counted, html_table, shortened
 
 if TYPE_CHECKING:
     from shardwire.batch.core import Batch
@@ -71,25 +71,23 @@ def _cells(batch: "Batch", field: FieldSchema) -> list[str]:
     return ["<bad row>" if row in bad_rows else _cell(batch._records, field, row) or "None" for row in rows]
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"
+def _more(count: int, noun: str) -> list[str]:
+    return [f"and {counted(count, f'more {noun}')}"] if count > 0 else []
 
 
 def as_text(batch: "Batch") -> str:
     fields = _shown_fields(batch._records)
     names, kinds = (max(map(len, texts), default=0) for texts in ([f.name for f in fields], list(map(_kind, fields))))
     more = ["…"] * (len(batch) > _ROWS)
-    lines = [f"  {f.name:{names}}  {_kind(f):{kinds}}  {_clipped(', '.join(_cells(batch, f) + more))}" for f in fields]
-    hidden = len(batch.fields) - len(fields)
-    return "\n".join([_title(batch), *map(str.rstrip, lines), *[f"  and {hidden} more fields"] * (hidden > 0)])
+    lines = [
+        f"{f.name:{names}}  {_kind(f):{kinds}}  {shortened(', '.join(_cells(batch, f) + more), _WIDTH)}" for f in fields
+    ]
+    return "\n  ".join([_title(batch), *map(str.rstrip, lines), *_more(len(batch.fields) - len(fields), "field")])
 
 
 def as_html(batch: "Batch") -> str:
     fields = _shown_fields(batch._records)
-    head = "".join(f"<th>{html.escape(f.name)}<br><small>{html.escape(_kind(f))}</small></th>" for f in fields)
-    rows = [
-        f"<tr><th>{number}</th>{''.join(f'<td>{html.escape(_clipped(cell))}</td>' for cell in cells)}</tr>"
-        for number, cells in enumerate(zip(*(_cells(batch, field) for field in fields), strict=True))
-    ]
-    table = f"<table><thead><tr><th></th>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
-    return f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(_title(batch))}</b>{table}</div>'
+    columns = ([shortened(cell, _WIDTH) for cell in _cells(batch, field)] for field in fields)
+    rows = zip(range(min(len(batch), _ROWS)), *columns, strict=True)
+    left_out = _more(len(batch) - _ROWS, "row") + _more(len(batch.fields) - len(fields), "field")
+    return html_table(_title(batch), ["", *(f"{f.name}: {_kind(f)}" for f in fields)], rows, ", ".join(left_out))

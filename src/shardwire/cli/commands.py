@@ -1,5 +1,7 @@
 """The subcommands that read model files or shardings. Each returns its exit status."""
 
+from pathlib import Path
+
 import click
 import polars as pl
 
@@ -9,7 +11,8 @@ from shardwire.analysis.inventory import Inventory, survey
 from shardwire.analysis.schemas import TABLES
 from shardwire.cli import output
 from shardwire.cli.main import FAILED, WRONG_CALL
-from shardwire.cli.report import print_report, print_unread
+from shardwire.cli.progress import progress
+from shardwire.cli.report import print_report, print_unread, unread_remarks
 from shardwire.files import replacing
 from shardwire.placement.place import place
 from shardwire.text import byte_size, counted, printable
@@ -19,10 +22,12 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def _read(paths: tuple[str, ...], dims: dict[str, int], phases: str = "last") -> Inventory:
-    return Inventory.read(survey(paths, phases), dims, lambda files: output.with_progress(files, len(files), "Reading"))
+    with progress("Reading") as track:
+        return Inventory.read(survey(paths, phases), dims, lambda files: track(files, len(files)))
 
 
 def _status(files: pl.DataFrame, names_broken: bool) -> int:
+    """With nothing to read, it also says why."""
     broken = files.filter(pl.col("status") == "error")
     for path, detail in broken.select("file", "detail").rows() if names_broken else ():
         output.remark(f"{path}: {detail}")
@@ -39,17 +44,32 @@ def _status(files: pl.DataFrame, names_broken: bool) -> int:
 
 
 def run_report(
-    paths: tuple[str, ...], dims: dict[str, int], phases: str, top: int, shows_all: bool, table: str | None, form: str
+    paths: tuple[str, ...],
+    dims: dict[str, int],
+    phases: str,
+    top: int | None,
+    shows_all: bool,
+    table: str | None,
+    form: str,
 ) -> int:
     inventory = _read(paths, dims, phases)
     is_for_people = form == "table" and table is None
+    status = _status(inventory.files(), not is_for_people)
     if is_for_people:
-        print_report(inventory, top, shows_all)
-    elif table is not None or form == "csv":
+        if status != WRONG_CALL:
+            print_report(inventory, top, shows_all)
+        return status
+    _remark_on_unread(inventory)
+    if table is not None or form == "csv":
         output.print_table(getattr(inventory, table or "tensors")(), form)
     else:
         click.echo(output.as_json_object({name: getattr(inventory, name)() for name in TABLES}))
-    return _status(inventory.files(), not is_for_people)
+    return status
+
+
+def _remark_on_unread(inventory: Inventory) -> None:
+    for text in unread_remarks(inventory):
+        output.remark(text)
 
 
 def run_check(
@@ -71,6 +91,7 @@ def run_check(
         counts = ", ".join(counted(int((findings["severity"] == severity).sum()), severity) for severity in _COLOURS)
         output.line(f"{counts} in {counted(int((inventory.files()['status'] != 'skipped').sum()), 'file')}", bold=True)
     else:
+        _remark_on_unread(inventory)
         output.print_table(findings, form)
     return FAILED if (findings["severity"] == "error").any() else 0
 
@@ -82,9 +103,10 @@ def _print_findings(findings: pl.DataFrame, shows_all: bool) -> None:
         for of_rule in by_severity.partition_by("rule", maintain_order=True):
             most = len(of_rule) if shows_all else 3 if of_rule["severity"][0] == "note" else _FINDINGS_OF_A_RULE
             for row in of_rule.head(most).iter_rows(named=True):
-                where = ", ".join(f"{part} {row[part]}" for part in ("configuration", "node", "tensor") if row[part])
-                severity = click.style(f"{row['severity']:7}", fg=_COLOURS[row["severity"]])
-                click.echo(f"  {severity}  {printable(': '.join(filter(None, [row['rule'], where, row['message']])))}")
+                parts = ["configuration", *["node"] * (row["node"] != row["tensor"]), "tensor"]
+                where = ", ".join(f"{part} {row[part]}" for part in parts if row[part])
+                text = ": ".join(filter(None, [row["rule"], where, row["message"]]))
+                output.labelled(f"  {row['severity']:9}", text, fg=_COLOURS[row["severity"]])
             if len(of_rule) > most:
                 output.line(f"           … and {len(of_rule) - most:,} more of {of_rule['rule'][0]}: use --all")
         output.line()
@@ -94,6 +116,8 @@ def run_diff(old: str, new: str, dims: dict[str, int], form: str) -> int:
     sides = [_read((path,), dims) for path in (old, new)]
     if status := max(_status(side.files(), True) for side in sides):
         return status
+    for inventory in sides:
+        _remark_on_unread(inventory)
     try:
         changes = diff(sides[0], sides[1])
     except NothingToCompareError as error:
@@ -122,16 +146,15 @@ def run_show(sharding: str, shape: list[int], devices: int | None, plot: str | N
     if plot is not None:
         figure = placement.plot()
         with replacing(plot) as file:
-            figure.savefig(file, format=plot.rpartition(".")[2].lower() if "." in plot else "png")
+            figure.savefig(file, format=Path(plot).suffix[1:].lower())
     if form != "table":
         output.print_table(placement.shards(), form)
         return 0
     output.line(placement.title, bold=True)
-    rows = [
-        (piece, "all (give --devices to list them)" if held == "not known" else held)
-        for piece, held in placement.slices()
-    ]
-    output.columns(rows, ["slice", "partitions"] if rows else [])
+    if rows := placement.slices():
+        output.columns(rows, ["slice", "partitions"], clip=None)
+        if rows[0][1] == "all":
+            output.line("Give --devices to have the partitions listed.", dim=True)
     return 0
 
 
@@ -140,9 +163,8 @@ def run_export(
 ) -> int:
     from shardwire.datasets import write_datasets
 
-    files = write_datasets(
-        paths, to, dims, phases, scheduler, lambda steps, total: output.with_progress(steps, total, "Writing")
-    )
+    with progress("Writing") as track:
+        files = write_datasets(paths, to, dims, phases, scheduler, track)
     if form == "table":
         output.line(
             f"Wrote {len(TABLES)} tables of {counted(int((files['status'] == 'ok').sum()), 'model file')} to {to}"

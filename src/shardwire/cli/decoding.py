@@ -14,6 +14,7 @@ from shardwire.batch.functions import concat, decode, encode
 from shardwire.batch.streams import read_delimited
 from shardwire.cli import output
 from shardwire.cli.main import FAILED
+from shardwire.cli.progress import progress
 from shardwire.extras import require
 from shardwire.files import is_gzip
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
@@ -48,20 +49,21 @@ def run_decode(
             decode(kind, [], paths).explode(explode)
     except KeyError as error:
         raise click.UsageError(error.args[0]) from None
-    batches, places, status = [decode(kind, [], paths)], [pl.DataFrame(schema={"file": pl.String, "row": pl.Int64})], 0
-    for path in output.with_progress(files, len(files), "Reading"):
-        try:
-            batch = _read(kind, path, delimited, paths)
-            batch[batch.valid].to_arrow()
-        except (ValueError, OSError, EOFError, zlib.error) as error:
-            output.remark(f"{path}: {str(error).removeprefix(f'{path}: ')}")
-            status = FAILED
-            continue
-        for fault in batch.errors:
-            output.remark(f"{path}: {str(fault).removeprefix(f'{path}: ') if fault.place else fault.detail}")
-            status = FAILED
-        batches.append(batch)
-        places.append(pl.select(file=pl.lit(path_text(path)), row=pl.int_range(len(batch))))
+    batches, places = [decode(kind, [], paths)], [pl.DataFrame(schema={"file": pl.String, "row": pl.Int64})]
+    faults: list[tuple[str, str]] = []
+    with progress("Reading") as track:
+        for path in track(files, len(files)):
+            try:
+                batch = _read(kind, path, delimited, paths)
+                batch[batch.valid].to_arrow()
+            except (ValueError, OSError, EOFError, zlib.error) as error:
+                faults.append((path, str(error)))
+                continue
+            faults += [(path, str(fault) if fault.place else fault.detail) for fault in batch.errors]
+            batches.append(batch)
+            places.append(pl.select(file=pl.lit(path_text(path)), row=pl.int_range(len(batch))))
+    for path, cause in faults:
+        output.remark(f"{path}: {cause.removeprefix(f'{path}: ')}")
     joined, where = concat(batches), pl.concat(places)
     if explode:
         table = joined.explode(explode)
@@ -71,8 +73,9 @@ def run_decode(
     where = where.rename({name: f"_{name}" for name in where.columns if name in table.columns})
     if form == "table":  # Wide types have many fields that are never set.
         table = table.select(name for name in table.columns if explode or joined.has(name).any())
+        where = where.drop(where.columns[: len(files) == 1])  # One file needs no naming.
     output.print_table(where.hstack(table), form, None if shows_all else _SHOWN_ROWS)
-    return status
+    return FAILED if faults else 0
 
 
 def _built_in(name: str) -> Any:

@@ -1,10 +1,12 @@
 """Arguments, and what becomes of errors."""
 
 import errno
+import gc
 import os
 import re
 import sys
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import click
@@ -49,6 +51,12 @@ def _percent(context: click.Context, parameter: click.Parameter, given: str | No
     return None if given is None else float(given.rstrip("%"))
 
 
+def _picture(context: click.Context, parameter: click.Parameter, given: str | None) -> str | None:
+    if given is not None and os.path.splitext(given)[1].lower() not in (".png", ".svg", ".pdf"):
+        raise click.BadParameter("end the name with .png, .svg or .pdf")
+    return given
+
+
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 _dim = click.option(
     "--dim", "--dims", "dims", multiple=True, metavar="NAME=SIZE", callback=_dims, help="Bind a symbolic size of ONNX."
@@ -66,7 +74,7 @@ _format = click.option(
     default="table",
     help="For people, or for programs.",
 )
-_all = click.option("--all", "shows_all", is_flag=True, help="Leave nothing out for brevity.")
+_all = partial(click.option, "--all", "shows_all", is_flag=True)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -79,16 +87,24 @@ def cli() -> None:
     """
 
 
-@cli.command()
+@cli.command(short_help="Bytes per device, large and replicated tensors, and clusters.")
 @_paths
 @_dim
 @_phases
-@click.option("--top", default=5, type=click.IntRange(1), metavar="N", help="Rows in each list; 5 by default.")
-@_all
-@click.option("--table", type=click.Choice(_TABLES), help="Print this one table. CSV gives `tensors` by default.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Rows in each list. By default up to 5.")
+@_all(help="Show each of many models, and not only the heaviest.")
+@click.option(
+    "--table",
+    type=click.Choice(_TABLES),
+    metavar="NAME",
+    help=f"Print one table: {', '.join(_TABLES)}. CSV gives tensors by default.",
+)
 @_format
 def report(**options: Any) -> int:
-    """Bytes per device, large and replicated tensors, communication and clusters."""
+    """Bytes per device, large and replicated tensors, communication and clusters.
+
+    A PATH is a file, a folder or a glob. Of many models it gives a summary, and then the heaviest.
+    """
     from shardwire.cli.commands import run_report
 
     return run_report(**options)
@@ -105,7 +121,7 @@ def report(**options: Any) -> int:
     help="Fail if more of the weights' bytes are held more than once.",
 )
 @click.option("--max-device-bytes", metavar="SIZE", callback=_bytes, help="Fail if a device holds more, such as 16GiB.")
-@_all
+@_all(help="List every finding, and not only the first of each rule.")
 @_format
 def check(**options: Any) -> int:
     """Find invalid and suspicious annotations. Fails on errors, and over a limit."""
@@ -114,7 +130,7 @@ def check(**options: Any) -> int:
     return run_check(**options)
 
 
-@cli.command()
+@cli.command(short_help="What changed between two files or two folders.")
 @click.argument("old")
 @click.argument("new")
 @_dim
@@ -126,7 +142,7 @@ def diff(**options: Any) -> int:
     return run_diff(**options)
 
 
-@cli.command()
+@cli.command(short_help="Who holds which slice, for one sharding.")
 @click.argument("sharding")
 @click.option("--shape", required=True, callback=_shape, metavar="8,16", help="The tensor's global shape.")
 @click.option(
@@ -137,7 +153,12 @@ def diff(**options: Any) -> int:
     metavar="N",
     help="For a sharding that does not tell, such as {replicated}.",
 )
-@click.option("--plot", type=click.Path(dir_okay=False), help="Also draw the grid into this PNG, SVG or PDF file.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False),
+    callback=_picture,
+    help="Also draw the grid into this PNG, SVG or PDF file.",
+)
 @_format
 def show(**options: Any) -> int:
     """Who holds which slice, for a sharding in XLA's text form such as '{devices=[2,4]<=[8]}'."""
@@ -162,7 +183,7 @@ def export(**options: Any) -> int:
     return run_export(**options)
 
 
-@cli.command()
+@cli.command(short_help="Print protobuf messages as a table.")
 @click.argument("type_name", metavar="TYPE")
 @click.argument(
     "files", nargs=-1, required=True, metavar="FILE...", type=click.Path(exists=True, dir_okay=False, allow_dash=True)
@@ -175,7 +196,7 @@ def export(**options: Any) -> int:
 @click.option(
     "--descriptors", type=click.Path(exists=True, dir_okay=False), help="A FileDescriptorSet that defines TYPE."
 )
-@_all
+@_all(help="Print every row, and every cell whole.")
 @_format
 def decode(**options: Any) -> int:
     """A message file, a stream or a model's messages of one TYPE, such as ShardingSpecProto, as a table."""
@@ -215,5 +236,10 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run())
+    # Imports make a few hundred thousand objects that live to the end. Searching them for cycles, as they come and
+    # again at exit, would be over a third of a short run.
+    gc.set_threshold(100_000)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    status = run()
+    gc.freeze()
+    sys.exit(status)

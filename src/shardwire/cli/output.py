@@ -1,23 +1,50 @@
 """Tables for terminals, JSON and CSV. Text from files stays text in each."""
 
 import json
+import re
+import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+import textwrap
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import click
 import polars as pl
-from numba.core import event
 from rich.cells import cell_len
 
-from shardwire.text import UNPRINTABLE, clipped, printable
+from shardwire.text import UNPRINTABLE, clipped, counted, printable, shortened
 
-Item = TypeVar("Item")
-_CELL_WIDTH = 60
+_GAP = "  "
+_CELL_WIDTH = 100
+_ROOMY, _NARROWEST = 34, 12  # for a column of text
+
+
+def _screen_width() -> int:
+    """In a pipe, lines stay whole for grep."""
+    return shutil.get_terminal_size((sys.maxsize, 0)).columns
+
+
+def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    """Paths and names are not broken, so that they can be copied."""
+    if len(text) <= width:
+        return [text]
+    return textwrap.wrap(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def _by_phrases(text: str, width: int) -> list[str]:
+    """Breaks only after a comma or an arrow. Printable text has no NUL, so that can stand for the other spaces."""
+    return [part.replace("\0", " ") for part in _wrapped(re.sub("(?<![,>]) ", "\0", text), width)]
 
 
 def line(text: str = "", **style: Any) -> None:
-    click.secho(printable(text), **style)
+    indent = " " * (len(text) - len(text.lstrip(" ")) + 2)
+    click.secho("\n".join(_wrapped(printable(text), _screen_width(), indent)), **style)
+
+
+def labelled(label: str, text: str, **style: Any) -> None:
+    """A styled label, and text that hangs beside it."""
+    lines = _wrapped(printable(text), max(_screen_width() - len(label), _NARROWEST))
+    click.echo(click.style(label, **style) + f"\n{' ' * len(label)}".join(lines))
 
 
 def remark(text: str) -> None:
@@ -25,36 +52,86 @@ def remark(text: str) -> None:
 
 
 def columns(
-    rows: Sequence[Sequence[str]], heading: Sequence[str] = (), right: Iterable[int] = (), indent: int = 2
+    rows: Sequence[Sequence[str]],
+    heading: Sequence[str] = (),
+    right: Collection[int] = (),
+    optional: Sequence[int] = (),
+    indent: int = 2,
+    clip: Callable[[str, int], str] | None = clipped,
+    wraps: bool = False,
 ) -> None:
-    """Prints rows aligned. The columns numbered in `right` hold numbers."""
+    """Prints rows aligned. The columns numbered in `right` hold numbers.
+
+    On a narrow screen the `optional` columns go, in that order. Then `clip` shortens text, except that the last
+    column continues below itself if it `wraps`.
+    """
+    if not rows and not heading:
+        return
     cells = [list(map(printable, row)) for row in ([heading, *rows] if heading else rows)]
-    widths, right = [max(map(cell_len, column)) for column in zip(*cells, strict=True)], set(right)
-    for number, row in enumerate(cells):
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        padded = [
-            gap + cell if place in right else cell + gap
-            for place, (cell, gap) in enumerate(zip(row, gaps, strict=True))
-        ]
-        click.secho(" " * indent + "  ".join(padded).rstrip(), dim=True if heading and number == 0 else None)
+    widths = dict(enumerate(max(map(cell_len, column)) for column in zip(*cells, strict=True)))
+    if clip:
+        widths = _fitted(widths, right, optional, _screen_width() - indent)
+    lines = []
+    for row in cells:
+        texts: list[str] = []
+        for place, width in widths.items():
+            text = row[place]
+            if wraps and place == len(row) - 1:
+                text = f"\n{' ' * (indent + cell_len(_GAP.join([*texts, ''])))}".join(_by_phrases(text, width))
+            elif clip:
+                text = clip(text, width)
+            padding = " " * (width - cell_len(text))
+            texts.append(padding + text if place in right else text + padding)
+        lines.append(" " * indent + _GAP.join(texts).rstrip())
+    if heading:
+        lines[0] = click.style(lines[0], dim=True)
+    click.echo("\n".join(lines))
+
+
+def _fitted(widths: dict[int, int], numbers: Collection[int], optional: Sequence[int], room: int) -> dict[int, int]:
+    def capped(cap: int) -> dict[int, int]:
+        return {place: width if place in numbers else min(width, cap) for place, width in widths.items()}
+
+    def fits(cap: int) -> bool:
+        return sum(capped(cap).values()) + len(_GAP) * (len(widths) - 1) <= room
+
+    for place in optional:
+        if not fits(_ROOMY):
+            del widths[place]
+    return capped(next(filter(fits, range(_CELL_WIDTH, _NARROWEST, -1)), _NARROWEST))
 
 
 def print_table(table: pl.DataFrame, form: str, most_rows: int | None = None) -> None:
+    """For people, `most_rows` also has the rows fit the screen."""
     if form == "json":
         click.echo(as_json(table))
     elif form == "csv":
         click.echo(as_csv(table).encode(), nl=False)
     else:
-        shown = _flat(table if most_rows is None else table.head(most_rows))
-        width = _CELL_WIDTH if most_rows else sys.maxsize
-        rows = [["" if cell is None else clipped(str(cell), width) for cell in row] for row in shown.iter_rows()]
-        columns(rows, shown.columns, [place for place, kind in enumerate(shown.dtypes) if kind.is_numeric()], 0)
+        shown = _without_bytes(table if most_rows is None else table.head(most_rows))
+        rows = [list(map(_cell_text, row)) for row in shown.iter_rows()]
+        numbers = [place for place, kind in enumerate(shown.dtypes) if kind.is_numeric()]
+        columns(rows, shown.columns, numbers, indent=0, clip=_clipped_cell if most_rows else None)
         if len(shown) < len(table):
-            line(f"… and {len(table) - len(shown):,} more rows: use --all, or --format csv")
+            line(f"… and {counted(len(table) - len(shown), 'more row')}: use --all, or --format csv")
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, dict):
+        members = (f"{name}={_cell_text(member)}" for name, member in value.items() if member not in (None, []))
+        return f"{{{', '.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join('?' if item is None else _cell_text(item) for item in value)}]"
+    return "" if value is None else str(value)
+
+
+def _clipped_cell(text: str, width: int) -> str:
+    """A list or a message reads from its start."""
+    return (shortened if text.startswith(("[", "{")) else clipped)(text, width)
 
 
 def as_json(table: pl.DataFrame) -> str:
-    return table.select(_with_text(pl.col(name), kind).alias(name) for name, kind in table.schema.items()).write_json()
+    return _without_bytes(table).write_json()
 
 
 def as_json_object(tables: dict[str, pl.DataFrame]) -> str:
@@ -63,7 +140,7 @@ def as_json_object(tables: dict[str, pl.DataFrame]) -> str:
 
 def as_csv(table: pl.DataFrame) -> str:
     """A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe."""
-    table = _flat(table)
+    table = _flat(_without_bytes(table))
     for name in (name for name, kind in table.schema.items() if kind == pl.String):
         odd = table[name].filter(table[name].str.contains(UNPRINTABLE)).unique()
         text = pl.col(name).replace(odd, pl.Series(list(map(printable, odd)), dtype=pl.String))
@@ -75,11 +152,15 @@ def _flat(table: pl.DataFrame) -> pl.DataFrame:
     """Lists and structs become JSON text."""
 
     def flat(name: str, kind: pl.DataType) -> pl.Expr:
-        column = _with_text(pl.col(name), kind)
+        column = pl.col(name)
         as_text = pl.struct(v=column).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
         return (pl.when(column.is_not_null()).then(as_text) if kind.is_nested() else column).alias(name)
 
     return table.select(flat(name, kind) for name, kind in table.schema.items())
+
+
+def _without_bytes(table: pl.DataFrame) -> pl.DataFrame:
+    return table.select(_with_text(pl.col(name), kind).alias(name) for name, kind in table.schema.items())
 
 
 def _with_text(column: pl.Expr, kind: Any) -> pl.Expr:
@@ -94,29 +175,3 @@ def _with_text(column: pl.Expr, kind: Any) -> pl.Expr:
         )
         return pl.when(column.is_not_null()).then(pl.struct(*members))
     return column.bin.encode("base64")
-
-
-def with_progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
-    """Shows a bar on a terminal, if there are enough items to wait for."""
-    if not sys.stderr.isatty() or total < 2:
-        yield from items
-        return
-    from rich.console import Console
-    from rich.progress import track
-
-    yield from track(items, what, total, console=Console(stderr=True), transient=True)
-
-
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    _has_spoken = False
-
-    def on_start(self, happening: Any) -> None:
-        if not self._has_spoken:
-            self._has_spoken = True
-            remark("Compiling the kernels. This takes some seconds, once after each install.")
-
-    def on_end(self, happening: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())

@@ -1,6 +1,5 @@
 """One sharding, applied to one shape."""
 
-import html
 import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,17 +9,20 @@ import numpy as np
 import polars as pl
 
 from shardwire.batch.core import Batch
+from shardwire.columns import Ragged
+from shardwire.columns.arrays import Array, offsets_of
 from shardwire.placement import layouts
 from shardwire.placement.from_onnx import layouts_of_specs
 from shardwire.placement.from_xla import Use, layouts_of_tilings
-from shardwire.placement.geometry import Geometry, is_same_placement
+from shardwire.placement.geometry import Geometry, Pieces, is_same_placement
 from shardwire.placement.rules import FATAL, MAX_DEVICES
 from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
 from shardwire.placement.tiling import read_tiling
-from shardwire.placement.wording import describe, number_ranges, slice_text
+from shardwire.placement.wording import describe, holders_text, slice_text
 from shardwire.placement.xla_text import parse_sharding
 from shardwire.protos.onnx import ShardingSpecProto
 from shardwire.protos.xla import OpSharding
+from shardwire.text import html_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,35 +106,47 @@ class Placement:
 
     def shards(self) -> pl.DataFrame:
         """`partition`, `start` and `stop`, by partition. The partition is null if the sharding does not tell."""
-        return self._boxes.drop("cell")
-
-    @cached_property
-    def _boxes(self) -> pl.DataFrame:
-        pieces = self._geometry.pieces(np.zeros(1, np.int64))
+        pieces = self._pieces()
         piece, start, stop, _ = self._geometry.ranges(pieces)
         columns = {
             "partition": as_series(pieces.partition[piece]),
             "start": start.to_series(),
             "stop": stop.to_series(),
         }
-        return pl.DataFrame({**columns, "cell": pieces.cell[piece]}).sort("partition", maintain_order=True)
+        return pl.DataFrame(columns).sort("partition", maintain_order=True)
+
+    def _pieces(self) -> Pieces:
+        return self._geometry.pieces(np.zeros(1, np.int64))
+
+    @cached_property
+    def _cells(self) -> tuple[Pieces, Ragged[Array]]:
+        """In the order of the grid: each distinct piece, and the partitions that hold it."""
+        pieces = self._pieces()
+        order, offsets = np.argsort(pieces.cell, kind="stable"), offsets_of(np.bincount(pieces.cell))
+        return pieces.take(order[offsets[:-1]]), Ragged._trusted(pieces.partition[order], offsets)
 
     def slices(self, limit: int | None = None) -> list[tuple[str, str]]:
-        """Each piece and its partitions, in words: `("[0:4, 0:8]", "0-3")`."""
-        boxes = self._boxes if limit is None else self._boxes.filter(pl.col("cell") < limit)
-        groups = (
-            boxes.group_by("cell", "start", "stop").agg("partition").sort("cell", "start").head(limit or len(boxes))
-        )
+        """Each piece and its partitions, in words: `("[0:4, 0:8]", "0-3")`. With a limit, only the first ones."""
+        cells, holders = self._cells
+        if limit is not None:  # Each index of a fused axis's leading factors is a slice, and they can be billions.
+            form, row = self._geometry.layouts, self._geometry.layout[0]
+            is_leading = np.append(form.is_cut[row, 1:] & (np.diff(form.axis[row]) == 0), False)[: cells.low.shape[1]]
+            cells = cells.take(np.arange(min(limit, len(holders))))
+            cells = cells._replace(high=np.where(is_leading, np.minimum(cells.high, cells.low + limit), cells.high))
+        piece, start, stop, _ = self._geometry.ranges(cells)
+        boxes = zip(piece[:limit], start.to_series()[:limit].to_list(), stop.to_series()[:limit].to_list(), strict=True)
         return [
-            (slice_text(start, stop), number_ranges(held, 8 if limit else len(held)))
-            for _, start, stop, held in groups.iter_rows()
+            (slice_text(low, high), holders_text(self._geometry, holders[cell], 8 if limit else MAX_DEVICES))
+            for cell, low, high in boxes
         ]
 
     def plot(self, title: str | None = None) -> "Figure":
         """The grid of shards, labelled with their partitions. Needs the `plot` extra."""
         from shardwire.plot.grid import plot_grid
 
-        return plot_grid(self._geometry, title or self.title)
+        if not self._geometry.is_placed[0]:
+            raise ValueError(f"the tensor is {self.kind}, so it has no placement to draw")
+        return plot_grid(self._geometry, *self._cells, title or self.title)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Placement):
@@ -164,9 +178,7 @@ class Placement:
         )
 
     def _repr_html_(self) -> str:
-        rows = "".join(f"<tr><td>{piece}</td><td>{held}</td></tr>" for piece, held in self._shown())
-        head = "<tr><th>slice</th><th>partitions</th></tr>"
-        return f"<b>Placement of {html.escape(self.title)}</b><table>{head}{rows}</table>"
+        return html_table(f"Placement of {self.title}", ["slice", "partitions"], self._shown())
 
 
 def _as_tuple(shapes: Shapes) -> tuple[int | None, ...] | None:

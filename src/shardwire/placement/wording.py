@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardwire.columns.arrays import Array
 from shardwire.placement import layouts
 from shardwire.placement.geometry import Geometry
 from shardwire.placement.layouts import WHOLE_AXIS, Layouts
@@ -11,11 +12,9 @@ from shardwire.placement.layouts import WHOLE_AXIS, Layouts
 _SHOWN = 8
 
 
-def number_ranges(numbers: Sequence[int | None], limit: int = _SHOWN) -> str:
-    """`0-3, 8`; or `0, 4, …, 60` for even steps."""
-    if any(number is None for number in numbers):
-        return "not known"
-    values = np.unique(np.array(numbers, np.int64))
+def number_ranges(numbers: Sequence[int] | Array, limit: int = _SHOWN) -> str:
+    """`0-3, 8`; or `0, 4, …, 60` for even steps. The numbers are distinct."""
+    values = np.sort(numbers)
     steps = np.diff(values)
     if len(values) > 4 and steps[0] > 1 and (steps == steps[0]).all():
         return f"{values[0]}, {values[1]}, …, {values[-1]}"
@@ -25,6 +24,13 @@ def number_ranges(numbers: Sequence[int | None], limit: int = _SHOWN) -> str:
         f"{first}" if first == last else f"{first}{', ' if last == first + 1 else '-'}{last}" for first, last in runs
     ]
     return ", ".join(words) + (f", … ({len(values):,} in all)" if len(breaks) >= limit else "")
+
+
+def holders_text(geometry: Geometry, partitions: Array, limit: int = _SHOWN) -> str:
+    """Of one piece of the geometry's one tensor. `{replicated}` names no partitions, yet is on all that there are."""
+    if partitions[0] >= 0:
+        return number_ranges(partitions, limit)
+    return "all" if geometry.layouts.is_everywhere[geometry.layout[0]] else "not known"
 
 
 def slice_text(start: Sequence[int | None] | None, stop: Sequence[int | None] | None) -> str:
@@ -58,5 +64,5 @@ def _describe(form: Layouts, row: int, with_partitions: bool) -> str:
         order = held.partition[np.lexsort((held.partition, held.cell))]
         is_plain = np.array_equal(order, np.arange(len(order)))
         listed = ", ".join(map(str, order[:_SHOWN])) + ", …" * (len(order) > _SHOWN)
-        return f"{', '.join(words)} on {number_ranges(order.tolist()) if is_plain else listed}"
+        return f"{', '.join(words)} on {number_ranges(order) if is_plain else listed}"
     return ", ".join(words)

@@ -3,13 +3,16 @@
 import io
 
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from shardwire.text import clipped, printable
+
+MUTED = "#555555"  # for remarks
 
 
 class Picture(Figure):
     def __init__(self, width: float, height: float) -> None:
-        super().__init__((width, height), dpi=110, layout="constrained")
+        super().__init__((width, height), dpi=110, layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.1))
 
     def _repr_png_(self) -> bytes:
         """Jupyter shows a plain figure only once pyplot has been set up."""
