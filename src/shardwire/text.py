@@ -20,8 +20,12 @@ def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
 
 
-def shortened(text: str, width: int) -> str:
+def start_of(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def end_of(path: str, width: int) -> str:
+    return path if len(path) <= width else f"…{path[1 - width :]}"
 
 
 def byte_unit(size: float) -> int:

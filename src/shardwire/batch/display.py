@@ -6,7 +6,7 @@ import numpy as np
 
 from shardwire.columns import Ragged, Records, Strings
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
-from shardwire.text import counted, html_table, shortened
+from shardwire.text import counted, html_table, start_of
 
 if TYPE_CHECKING:
     from shardwire.batch.core import Batch
@@ -80,14 +80,14 @@ def as_text(batch: "Batch") -> str:
     names, kinds = (max(map(len, texts), default=0) for texts in ([f.name for f in fields], list(map(_kind, fields))))
     more = ["…"] * (len(batch) > _ROWS)
     lines = [
-        f"{f.name:{names}}  {_kind(f):{kinds}}  {shortened(', '.join(_cells(batch, f) + more), _WIDTH)}" for f in fields
+        f"{f.name:{names}}  {_kind(f):{kinds}}  {start_of(', '.join(_cells(batch, f) + more), _WIDTH)}" for f in fields
     ]
     return "\n  ".join([_title(batch), *map(str.rstrip, lines), *_more(len(batch.fields) - len(fields), "field")])
 
 
 def as_html(batch: "Batch") -> str:
     fields = _shown_fields(batch._records)
-    columns = ([shortened(cell, _WIDTH) for cell in _cells(batch, field)] for field in fields)
+    columns = ([start_of(cell, _WIDTH) for cell in _cells(batch, field)] for field in fields)
     rows = zip(range(min(len(batch), _ROWS)), *columns, strict=True)
     left_out = _more(len(batch) - _ROWS, "row") + _more(len(batch.fields) - len(fields), "field")
     return html_table(_title(batch), ["", *(f"{f.name}: {_kind(f)}" for f in fields)], rows, ", ".join(left_out))

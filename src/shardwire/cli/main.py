@@ -15,7 +15,7 @@ import shardwire
 from shardwire.extras import MissingExtraError
 from shardwire.text import printable
 
-FAILED, WRONG_CALL = 1, 2
+FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
 _TABLES = (
     "files tensors shards memory replicated splits clusters clustering findings collectives reshards stages".split()
 )
@@ -217,8 +217,8 @@ def run(arguments: list[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except click.Abort:
-        return 130
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
     except MissingExtraError as error:
         return _fail(error, WRONG_CALL)
     except OSError as error:
@@ -235,11 +235,21 @@ def run(arguments: list[str] | None = None) -> int:
     return status
 
 
+def _on_unraisable(lost: "sys.UnraisableHookArgs") -> None:
+    """Ctrl-C within one of LLVM's callbacks cannot be raised, and would leave the compiler to fail with a traceback."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        if os.isatty(2):
+            os.write(2, b"\x1b[?25h\n")  # Shows the cursor, which a progress bar hides.
+        os._exit(INTERRUPTED)
+    sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     # Imports make a few hundred thousand objects that live to the end. Searching them for cycles, as they come and
     # again at exit, would be over a third of a short run.
     gc.set_threshold(100_000)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.unraisablehook = _on_unraisable
     status = run()
     gc.freeze()
     sys.exit(status)

@@ -12,7 +12,7 @@ import click
 import polars as pl
 from rich.cells import cell_len
 
-from shardwire.text import UNPRINTABLE, clipped, counted, printable, shortened
+from shardwire.text import UNPRINTABLE, clipped, counted, printable, start_of
 
 _GAP = "  "
 _CELL_WIDTH = 100
@@ -48,7 +48,7 @@ def labelled(label: str, text: str, **style: Any) -> None:
 
 
 def remark(text: str) -> None:
-    click.echo(printable(text), err=True)
+    print(printable(text), file=sys.stderr)  # click would write past a progress bar, and into its line.
 
 
 def columns(
@@ -127,7 +127,7 @@ def _cell_text(value: Any) -> str:
 
 def _clipped_cell(text: str, width: int) -> str:
     """A list or a message reads from its start."""
-    return (shortened if text.startswith(("[", "{")) else clipped)(text, width)
+    return (start_of if text.startswith(("[", "{")) else clipped)(text, width)
 
 
 def as_json(table: pl.DataFrame) -> str:

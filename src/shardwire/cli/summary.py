@@ -8,7 +8,7 @@ import polars as pl
 
 from shardwire.analysis.inventory import Inventory
 from shardwire.cli.output import columns, line
-from shardwire.text import byte_size, counted
+from shardwire.text import byte_size, counted, end_of
 
 KINDS = {"onnx": "ONNX model", "hlo": "HLO module", "clusters": "TensorFlow clustering"}
 WEIGHT = pl.sum_horizontal(pl.col("most", "unannotated_bytes").cast(pl.Float64))  # of a row of the totals
@@ -31,7 +31,7 @@ def print_summary(inventory: Inventory, shows_all: bool) -> None:
     folder = os.path.dirname(os.path.commonprefix(read["file"].to_list()))  # noqa: RUF071 - some may be absolute
     if rows := [_row(model, folder) for model in ranked.iter_rows(named=True)]:
         heading = ["model", "phase", "devices", "most held", "imbalance", "replicated", "unannotated", "unknown"]
-        columns(rows, heading, range(2, 8), optional=[4, 1, 5], clip=_end_of)
+        columns(rows, heading, range(2, 8), optional=[4, 1, 5], clip=end_of)
     if len(rows) < len(models):
         line(f"  … and {counted(len(models) - len(rows), 'lighter one')}")
     if len(modules := read.filter(kind="hlo")):
@@ -41,10 +41,6 @@ def print_summary(inventory: Inventory, shows_all: bool) -> None:
         clusters = int(clustering["clusters"].sum())
         line(f"  TensorFlow: {counted(clusters, 'cluster')} in {counted(len(clustering), 'graph')}")
     line()
-
-
-def _end_of(path: str, width: int) -> str:
-    return path if len(path) <= width else f"…{path[1 - width :]}"
 
 
 def _row(model: dict[str, Any], folder: str) -> list[str]:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from shardwire.files import PathLike
 from shardwire.plot.figure import MUTED, Picture, label
-from shardwire.text import BYTE_UNITS, byte_size, byte_unit, counted
+from shardwire.text import BYTE_UNITS, byte_size, byte_unit, counted, end_of
 
 _MOST_PANELS, _MOST_BARS, _MOST_ROWS = 8, 64, 15
 _BLUE, _GREY = "#3b75af", "#c4c4c4"
@@ -56,7 +56,7 @@ def _draw_memory(axes: Axes, panel: pl.DataFrame) -> None:
     if len(panel) < 8:
         axes.set_xlim(len(panel) / 2 - 4.5, len(panel) / 2 + 3.5)
     row = panel.row(0, named=True)
-    name = ", ".join(label(row[part], width) for part, width in (("file", 64), ("configuration", 20)) if row[part])
+    name = label(end_of(", ".join(filter(None, [row["file"], row["configuration"]])), 80), 90)
     axes.set_title(name, fontsize=10, loc="left", pad=18)
     axes.annotate(
         _extremes(panel), (0, 1), (0, 5), xycoords="axes fraction", textcoords="offset points", fontsize=8, color=MUTED
@@ -123,5 +123,5 @@ def plot_clusters(clusters: pl.DataFrame, clustering: pl.DataFrame, file: PathLi
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5]))
         axes.set_title(title, fontsize=9, loc="left")
         _tidy(axes)
-    figure.suptitle(label(clustering["file"][0]), fontsize=10)
+    figure.suptitle(label(end_of(clustering["file"][0], 80), 90), fontsize=10)
     return figure
