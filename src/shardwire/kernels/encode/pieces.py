@@ -15,18 +15,19 @@ from shardwire.kernels.machine import (
     choose,
     copy,
     copy_32,
-    load_byte,
     pack_short_varints,
     shift_right,
     store_word,
 )
 from shardwire.kernels.scratch import shrink_last, take, take_zeros
-from shardwire.kernels.structs import Int64s, Struct, address_of, view
+from shardwire.kernels.structs import Bytes, Int64s, Struct, address_of, view
 from shardwire.kernels.tables import GROUP_START, SLACK, VARINT, Field, Region
-from shardwire.kernels.varints import write_varint
+from shardwire.kernels.varints import varint_words, write_varint
 
 # Which rows to write; anything else is the address of a byte for each row.
 EVERY_ROW, NOT_EMPTY = 0, 1
+
+_STAGED = 256
 
 
 class Piece(Struct):
@@ -66,31 +67,29 @@ def _close(region: Region, piece: Piece, size: int) -> None:
 
 @inline
 def _is_written(which: int, row: int, is_filled: bool) -> bool:
-    return True if which == EVERY_ROW else is_filled if which == NOT_EMPTY else load_byte(which + row) != 0
+    return True if which == EVERY_ROW else is_filled if which == NOT_EMPTY else view(Bytes, which)[row] != 0
 
 
 @helper
 def write_numbers(region: Region, piece: Piece, field: Field, values: Int64s, count: int, which: int) -> None:
-    """A tag and a value for each row."""
+    """A tag and a value for each row. The first loop becomes vector code, and the second joins its results."""
     tag, tag_size, fixed_size = field.tag, field.tag_size, 0 if field.wire == VARINT else field.width
+    heads, tails = view(Int64s, take(region, 8 * _STAGED)), view(Int64s, take(region, 8 * _STAGED))
+    sizes = view(Int64s, take(region, 8 * _STAGED))
     _open(region, piece, count, count * (tag_size + 10))
-    data, ends, size, all_bits = piece.data, piece.ends, 0, 0
-    for row in range(count):
-        all_bits |= values[row]
-    is_short = shift_right(all_bits, 14) == 0
-    for row in range(count):
-        value = values[row]
-        store_word(data + size, tag)
-        if fixed_size:
-            store_word(data + size + tag_size, value)
-            value_size = fixed_size
-        elif is_short:
-            value_size = 1 + (value >= 0x80)
-            store_word(data + size + tag_size, value + (value & 0x3F80) + (value_size - 1 << 7))
-        else:
-            value_size = write_varint(data + size + tag_size, value)
-        size += choose(_is_written(which, row, value != 0), tag_size + value_size, 0)
-        ends[row + 1] = size
+    data, ends, size = piece.data, piece.ends, 0
+    for first in range(0, count, _STAGED):
+        some, staged = view(Int64s, address_of(values) + 8 * first), min(count - first, _STAGED)
+        for index in range(staged):
+            head, tail, value_size = (some[index], 0, fixed_size) if fixed_size else varint_words(some[index])
+            heads[index] = tag | head << 8 * tag_size
+            tails[index] = shift_right(head, 64 - 8 * tag_size) | tail << 8 * tag_size
+            sizes[index] = tag_size + value_size
+        for index in range(staged):
+            store_word(data + size, heads[index])
+            store_word(data + size + 8, tails[index])
+            size += choose(_is_written(which, first + index, some[index] != 0), sizes[index], 0)
+            ends[first + index + 1] = size
     _close(region, piece, size)
 
 
@@ -132,32 +131,64 @@ def write_frames(
     parts. Returns the size of the largest row's contents.
     """
     ends = view(Int64s, take_zeros(region, 8 * (rows + 1)))  # holds each row's size until it is written
+    is_simple = tag & 7 != GROUP_START
     for part in range(part_count):
-        part_ends = parts[part].ends
+        part_ends, size_bits = parts[part].ends, 0
         for row in range(rows):
+            size_bits |= part_ends[row + 1] - part_ends[row]
             ends[row + 1] += part_ends[row + 1] - part_ends[row]
+        is_simple &= size_bits < 32 and parts[part].data + part_ends[rows] + 32 <= parts[part].limit
     total = largest = 0
     for row in range(rows):
         total += ends[row + 1]
         largest = max(largest, ends[row + 1])
-    data = target = take(region, total + rows * (2 * tag_size + 10))
-    is_group = tag & 7 == GROUP_START
+    data = take(region, total + rows * (2 * tag_size + 10))
+    is_simple &= largest < 0x80
+    # The same loop, compiled again for the commonest cases.
+    if is_simple and part_count == 1:
+        _write_rows(data, ends, parts, 1, rows, tag, tag_size, which, True)
+    elif is_simple and part_count == 2:
+        _write_rows(data, ends, parts, 2, rows, tag, tag_size, which, True)
+    elif is_simple and part_count == 3:
+        _write_rows(data, ends, parts, 3, rows, tag, tag_size, which, True)
+    else:
+        _write_rows(data, ends, parts, part_count, rows, tag, tag_size, which, False)
+    piece.data, piece.ends = data, ends
+    _close(region, piece, ends[rows])
+    return largest
+
+
+@inline
+def _write_rows(
+    data: int,
+    ends: Int64s,
+    parts: Piece,
+    part_count: int,
+    rows: int,
+    tag: int,
+    tag_size: int,
+    which: int,
+    is_simple: bool,
+) -> None:
+    """Simple rows are no groups, have one-byte lengths, and have parts that a 32-byte copy covers."""
+    target, is_group = data, not is_simple and tag & 7 == GROUP_START
     for row in range(rows):
         start, length = target, ends[row + 1]
-        if tag_size >= 0:
+        if is_group:
             store_word(target, tag)
             target += tag_size
-            if is_group:
-                pass
-            elif length < 0x80:
-                store_word(target, length)
-                target += 1
-            else:
-                target += write_varint(target, length)
+        elif is_simple or length < 0x80:
+            store_word(target, tag | length << (8 * tag_size & 63))
+            target += tag_size + 1
+        elif tag_size >= 0:
+            store_word(target, tag)
+            target += tag_size + write_varint(target + tag_size, length)
         for part in range(part_count):
             part_ends = parts[part].ends
             source, size = parts[part].data + part_ends[row], part_ends[row + 1] - part_ends[row]
-            if size <= 64 and source + 64 <= parts[part].limit:
+            if is_simple:
+                copy_32(target, source)
+            elif size <= 64 and source + 64 <= parts[part].limit:
                 copy_32(target, source)
                 copy_32(target + 32, source + 32)
             else:
@@ -166,8 +197,6 @@ def write_frames(
         if is_group:
             store_word(target, tag + 1)
             target += tag_size
-        target = choose(_is_written(which, row, length != 0), target, start)
+        if which != EVERY_ROW:
+            target = choose(_is_written(which, row, length != 0), target, start)
         ends[row + 1] = target - data
-    piece.data, piece.ends = data, ends
-    _close(region, piece, target - data)
-    return largest
