@@ -1,6 +1,7 @@
 """How a message class declares its fields, and the class attributes that stand in for absent ones."""
 
 import enum
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, schema_of
 
 # A scalar type's name, an open enum, a message class, or a function that returns one defined later.
 Kind = str | type | Callable[[], type]
+
+_SHARED_NAMES = 28
 
 
 class Declaration(NamedTuple):
@@ -80,5 +83,9 @@ def install(cls: Any, schema: Schema, inherited: dict[str, Any]) -> None:
         is_constant = on_class is None and not field.repeated
         setattr(cls, name, _reading_when_absent(field) if is_constant else _Absent(field, on_class))
     cls.__schema__ = schema
+    # CPython lets instances share only the attribute names that it meets in a class's first few.
+    first = object.__new__(cls)
+    for name in list(schema.fields)[:_SHARED_NAMES]:
+        object.__setattr__(first, sys.intern(name), None)
     if schema.message_class is None:
         schema.message_class = cls

@@ -3,13 +3,25 @@
 Functions that return an object return a new reference, or 0 when memory ran out.
 """
 
+from ctypes import sizeof
+
 from shardwire.kernels import cpython
+from shardwire.kernels.hashing import hash_bytes, is_equal
 from shardwire.kernels.jit import helper, inline, kernel_with_gil
-from shardwire.kernels.machine import load_byte, load_word, widen_float
+from shardwire.kernels.machine import leading_zeros, load_byte, load_word, widen_float, zero
 from shardwire.kernels.objects import Bindings
 from shardwire.kernels.strings import new_string
-from shardwire.kernels.structs import Int32s, Int64s, address_of, view
+from shardwire.kernels.structs import Int32s, Int64s, Struct, address_of, view
 from shardwire.kernels.tables import BOOL, FLOAT, MESSAGE, TEXT, UNSIGNED, Column, Field, Job
+
+
+class _Slot(Struct):
+    row: int
+    item: int  # borrowed from the message that it was made for
+
+
+Memo = tuple[_Slot, int]  # the latest item for each hash, and the mask for hashes
+_SLOT_SIZE, _MAX_SLOTS = sizeof(_Slot), 1 << 15
 
 
 @kernel_with_gil
@@ -64,15 +76,16 @@ def _attach(job: Job, bindings: Bindings, columns: Column, index: int, children:
     column = columns[index]
     field, offsets = job.fields[column.field], view(Int64s, column.offsets)
     items = columns[column.first_child] if field.repeated and TEXT <= field.form < MESSAGE else column
+    memo = _new_memo(job, field, items)
     for row in range(column.rows):
         if field.is_map:
             value = _make_dict(job, bindings, field, children, offsets[row], offsets[row + 1])
         elif field.repeated:
-            value = _make_list(bindings, field, items, children, offsets[row], offsets[row + 1])
+            value = _make_list(bindings, field, items, children, memo, offsets[row], offsets[row + 1])
         elif not _is_set(field, column, row):
             continue
         else:
-            value = _make_item(bindings, field, items, children, offsets[row] if field.form == MESSAGE else row)
+            value = _find_item(bindings, field, items, children, memo, offsets[row] if field.form == MESSAGE else row)
         failed = value == 0 or cpython.set_attribute(messages[row], bindings.names[column.field], value) != 0
         cpython.drop(value)
         if failed:
@@ -95,6 +108,39 @@ def _is_set(field: Field, column: Column, row: int) -> bool:
         return True
     offsets = view(Int64s, column.offsets)
     return offsets[row] != offsets[row + 1] if column.offsets else _bits_at(column, row) != 0
+
+
+@inline
+def _new_memo(job: Job, field: Field, column: Column) -> Memo:
+    """The payloads have been read by now, so it takes their place. A mask of 0 stands for none."""
+    count = column.count if field.form < TEXT else column.rows
+    if count < 1024 or field.form == MESSAGE or field.form == BOOL:
+        return view(_Slot, 0), 0
+    slots = min(1 << 60 - leading_zeros(count), _MAX_SLOTS)
+    zero(job.staging, _SLOT_SIZE * slots)
+    return view(_Slot, job.staging), slots - 1
+
+
+@inline
+def _find_item(bindings: Bindings, field: Field, column: Column, children: int, memo: Memo, index: int) -> int:
+    """Small numbers and names recur, and are immutable: sharing them saves most of the memory."""
+    slots, mask = memo
+    if mask == 0 or (field.form < TEXT and _bits_at(column, index) & ~mask):
+        return _make_item(bindings, field, column, children, index)
+    if field.form < TEXT:
+        slot = slots[_bits_at(column, index)]
+        is_same = slot.item != 0
+    else:
+        offsets = view(Int64s, column.offsets)
+        address, size = column.data + offsets[index], offsets[index + 1] - offsets[index]
+        slot = slots[hash_bytes(0, address, size) & mask]
+        is_same = slot.item != 0 and offsets[slot.row + 1] - offsets[slot.row] == size
+        is_same = is_same and is_equal(column.data + offsets[slot.row], address, size)
+    if is_same:
+        cpython.retain(slot.item)
+    else:
+        slot.row, slot.item = index, _make_item(bindings, field, column, children, index)
+    return slot.item
 
 
 @helper
@@ -127,10 +173,12 @@ def _as_double(bits: int) -> int:
 
 
 @inline
-def _make_list(bindings: Bindings, field: Field, column: Column, children: int, first: int, stop: int) -> int:
+def _make_list(
+    bindings: Bindings, field: Field, column: Column, children: int, memo: Memo, first: int, stop: int
+) -> int:
     result = cpython.new_list(stop - first)
     for index in range(stop - first if result else 0):
-        item = _make_item(bindings, field, column, children, first + index)
+        item = _find_item(bindings, field, column, children, memo, first + index)
         if item == 0:
             cpython.drop(result)
             return 0
