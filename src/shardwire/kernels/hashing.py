@@ -1,7 +1,7 @@
 """Hashing and comparing bytes. Callers seed with an address, which varies, so no input can be made to collide."""
 
 from shardwire.kernels.jit import inline
-from shardwire.kernels.machine import load_byte, load_word, shift_right
+from shardwire.kernels.machine import high_product, load_byte, load_word, shift_right
 
 
 @inline
@@ -12,10 +12,16 @@ def mix(value: int) -> int:
 
 @inline
 def hash_bytes(seed: int, address: int, size: int) -> int:
-    hashed = mix(seed + size)
-    for offset in range(0, size - 8, 8):
-        hashed = mix(hashed ^ load_word(address + offset))
-    return mix(hashed ^ _last_word(address, size))
+    hashed, key = mix(seed + size), mix(seed) | 1
+    for offset in range(0, size - 16, 16):
+        hashed = _fold(hashed ^ load_word(address + offset), key ^ load_word(address + offset + 8))
+    before_last = load_word(address + max(size - 16, 0)) if size >= 8 else 0
+    return mix(_fold(hashed ^ before_last, key ^ _last_word(address, size)))
+
+
+@inline
+def _fold(one: int, other: int) -> int:
+    return one * other ^ high_product(one, other)
 
 
 @inline

@@ -86,6 +86,13 @@ def shift_right(builder: Any, value: Any, bits: Any) -> Any:
 
 
 @instruction
+def high_product(builder: Any, one: Any, other: Any) -> Any:
+    """The upper half of the unsigned 128-bit product."""
+    wide = ir.IntType(128)
+    return builder.trunc(builder.lshr(builder.mul(builder.zext(one, wide), builder.zext(other, wide)), wide(64)), WORD)
+
+
+@instruction
 def count_ones(builder: Any, value: Any) -> Any:
     return builder.ctpop(value)
 

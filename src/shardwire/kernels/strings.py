@@ -52,9 +52,10 @@ def gather_ranges(target: int, offsets: int, source: int, starts: int, count: in
 def find_firsts(firsts: int, data: int, offsets: int, salts: int, count: int, slots: int, mask: int) -> None:
     """For each row, the first row with the same salt and bytes. `slots` is `mask + 1` int64 zeros."""
     ends, salt, table = view(Int64s, offsets), view(Int64s, salts), view(Int64s, slots)
+    for row in range(count):  # Apart from the look-ups, which then wait for memory several at a time.
+        view(Int64s, firsts)[row] = hash_bytes(slots + mix(salt[row]), data + ends[row], ends[row + 1] - ends[row])
     for row in range(count):
-        address, size = data + ends[row], ends[row + 1] - ends[row]
-        hashed = hash_bytes(slots + mix(salt[row]), address, size)
+        address, size, hashed = data + ends[row], ends[row + 1] - ends[row], view(Int64s, firsts)[row]
         slot, first = hashed & mask, row
         while table[slot]:  # holds the hash's high bits, and a row counted from 1
             other = (table[slot] & mask) - 1

@@ -8,29 +8,24 @@ import polars as pl
 import pyarrow as pa
 
 from shardwire.columns import Payloads, Ragged
-from shardwire.columns.arrays import Array, offsets_of
+from shardwire.columns.arrays import Array, address, offsets_of
 from shardwire.columns.records import concatenate
+from shardwire.kernels.products import multiply_lists, multiply_pairs
 
 UNKNOWN = -1
 
 
-def _checked(exact: Array, rough: Array, is_unknown: Array, is_zero: Array) -> Array:
-    """`exact` is right unless it wrapped, which its estimate as a float shows."""
-    wrapped = ~(rough < 1.5 * 2.0**63) | (exact < 0)
-    return np.where(is_zero, 0, np.where(is_unknown | wrapped, UNKNOWN, exact))
-
-
 def times(one: Any, other: Any) -> Array:
-    return _checked(one * other, one * np.float64(1) * other, (one < 0) | (other < 0), (one == 0) | (other == 0))
+    ones, others = (np.ascontiguousarray(factors, np.int64) for factors in np.broadcast_arrays(one, other))
+    result = np.empty_like(ones)
+    multiply_pairs(address(result), address(ones), address(others), result.size)
+    return result
 
 
 def products(lists: Ragged[Array]) -> Array:
-    def each(values: Array) -> Ragged[Array]:
-        return Ragged._trusted(values, lists.offsets)
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        rough = each(lists.values.astype(np.float64)).prod()
-    return _checked(lists.prod(), rough, each(lists.values < 0).contains(True), lists.contains(0))
+    values, result = np.ascontiguousarray(lists.values, np.int64), np.empty(len(lists), np.int64)
+    multiply_lists(address(result), address(values), address(lists.offsets), len(lists))
+    return result
 
 
 def row_products(matrix: Array) -> Array:

@@ -133,7 +133,7 @@ def _find_item(bindings: Bindings, field: Field, column: Column, children: int, 
     else:
         offsets = view(Int64s, column.offsets)
         address, size = column.data + offsets[index], offsets[index + 1] - offsets[index]
-        slot = slots[hash_bytes(0, address, size) & mask]
+        slot = slots[hash_bytes(address_of(slots), address, size) & mask]
         is_same = slot.item != 0 and offsets[slot.row + 1] - offsets[slot.row] == size
         is_same = is_same and is_equal(column.data + offsets[slot.row], address, size)
     if is_same:
