@@ -7,9 +7,11 @@ tell finished parts from stale ones by their names.
 
 import contextlib
 import copy
+import errno
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +32,8 @@ _PART_FILES = 256
 _PART_BYTES = 1 << 26
 _PART_NAME = re.compile(r"part-\d{6,}-[0-9a-f]{16}\.parquet")
 _REQUEST_KEY = b"shardwire.export"  # in a part's metadata: a digest of the paths that were asked for
+_PROVISIONAL_KEY = b"shardwire.provisional"  # on a part with a file that another try might read
+_SYSTEM_ERRORS = frozenset(map(os.strerror, errno.errorcode))
 _RETRIES = 3
 
 
@@ -68,8 +72,8 @@ def write_datasets(
     files = survey(paths, phases, ignore=lambda name: bool(_PART_NAME.fullmatch(name) or DRAFT_NAME.fullmatch(name)))
     parts = list(_parts(files, symbols))
     with _client(scheduler) as client:
-        _clear_stale(folder, {part.name for part in parts}, request)
-        missing = [part for part in parts if not all((folder / table / part.name).exists() for table in TABLES)]
+        finished = _prepare(folder, {part.name for part in parts}, request)
+        missing = [part for part in parts if part.name not in finished]
         if client is None:
             for part in progress(missing, len(missing)):
                 write_part(part, folder, symbols, request)
@@ -78,9 +82,10 @@ def write_datasets(
                 client.submit(write_part, part, folder, symbols, request, pure=False, retries=_RETRIES)
                 for part in missing
             ]
-            for future in progress(require("distributed").as_completed(futures), len(futures)):
+            for future in progress(require("distributed").as_completed(futures, loop=client.loop), len(futures)):
                 future.result()
-    return pl.concat(pl.read_parquet(folder / "files" / part.name, glob=False) for part in parts)
+    _remove_drafts(folder)
+    return pl.concat(pl.read_parquet((folder / "files" / part.name).read_bytes()) for part in parts)
 
 
 def _digest(value: object) -> str:
@@ -107,36 +112,52 @@ def _parts(files: list[ModelFile], symbols: dict[str, int]) -> Iterator[_Part]:
                 size += info.st_size * (file.status == "ok")
 
 
-def _request_of(path: Path) -> str | None:
-    """None for a file that we did not write."""
-    try:
-        request: bytes | None = (pq.read_metadata(path).metadata or {}).get(_REQUEST_KEY)
-    except (OSError, pa.ArrowException):
-        return None
-    return None if request is None else request.decode()
+def _metadata_of(path: Path) -> dict[bytes, bytes]:
+    if _PART_NAME.fullmatch(path.name) and path.is_file():
+        with contextlib.suppress(pa.ArrowException, OSError), open(path, "rb") as file:
+            return pq.read_metadata(file).metadata or {}
+    return {}
 
 
-def _clear_stale(folder: Path, wanted: set[str], request: str) -> None:
-    """Removes our drafts and outdated parts, but only after making sure that nothing stands in the way."""
-    stale = []
-    for path in (path for table in TABLES if (folder / table).is_dir() for path in (folder / table).iterdir()):
-        owner = _request_of(path) if _PART_NAME.fullmatch(path.name) else None
-        if owner is None and path.name in wanted:
-            raise FileExistsError(f"{path} was not written by shardwire and is in the way: move it")
-        if owner not in (None, request):
+def _contents(folder: Path) -> list[Path]:
+    return [path for table in TABLES if (folder / table).is_dir() for path in (folder / table).iterdir()]
+
+
+def _prepare(folder: Path, wanted: set[str], request: str) -> set[str]:
+    """Returns the finished parts. Removes outdated ones, but only after making sure that nothing stands in the way."""
+    stale, tables_done = [], Counter[str]()
+    for path in _contents(folder):
+        metadata = _metadata_of(path)
+        if _REQUEST_KEY not in metadata:
+            if path.name in wanted:
+                raise FileExistsError(f"{path} was not written by shardwire and is in the way: move it")
+        elif metadata[_REQUEST_KEY] != request.encode():
             raise FileExistsError(f"{folder} holds an export of other paths: choose another folder, or empty this one")
-        if DRAFT_NAME.fullmatch(path.name) or (owner and path.name not in wanted):
+        elif path.name not in wanted:
             stale.append(path)
+        elif _PROVISIONAL_KEY not in metadata:
+            tables_done[path.name] += 1
     for table in TABLES:
         (folder / table).mkdir(parents=True, exist_ok=True)
     for path in stale:
         path.unlink(missing_ok=True)
+    return {name for name, count in tables_done.items() if count == len(TABLES)}
+
+
+def _remove_drafts(folder: Path) -> None:
+    """Those that killed processes left behind."""
+    for path in _contents(folder):
+        if DRAFT_NAME.fullmatch(path.name):
+            path.unlink(missing_ok=True)
 
 
 def write_part(part: _Part, folder: Path, symbols: dict[str, int], request: str) -> None:
-    inventory = Inventory.read(copy.deepcopy(part.files), symbols)  # A retry must start from the same files.
+    files = copy.deepcopy(part.files)  # A retry must start from the same files.
+    inventory, metadata = Inventory.read(files, symbols), {_REQUEST_KEY: request}
+    if any(file.needs_install or file.detail in _SYSTEM_ERRORS for file in files):
+        metadata[_PROVISIONAL_KEY] = ""
     for name in TABLES:
-        table = getattr(inventory, name)().to_arrow().replace_schema_metadata({_REQUEST_KEY: request})
+        table = getattr(inventory, name)().to_arrow().replace_schema_metadata(metadata)
         with replacing(folder / name / part.name) as file:
             pq.write_table(table, file, compression="zstd")
 
@@ -144,6 +165,8 @@ def write_part(part: _Part, folder: Path, symbols: dict[str, int], request: str)
 @contextlib.contextmanager
 def _client(scheduler: Any) -> Iterator[Any]:
     if isinstance(scheduler, str):
+        if not scheduler.strip():
+            raise ValueError("the scheduler's address is blank: give one such as tcp://host:8786")
         with require("distributed").Client(scheduler, set_as_default=False) as client:
             yield client
     else:
