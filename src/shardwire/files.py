@@ -1,13 +1,15 @@
 """Opening and writing files."""
 
 import contextlib
+import io
+import json
 import os
 import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 PathLike = str | os.PathLike[str]
 DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.shardwire-draft")
@@ -15,6 +17,19 @@ DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.shardwire-draft")
 
 def is_gzip(path: PathLike) -> bool:
     return os.fspath(path).lower().endswith(".gz")
+
+
+@contextlib.contextmanager
+def text_of(stream: IO[bytes]) -> Iterator[IO[str]]:
+    """All of a file that stays open, in UTF-8 or, as PowerShell redirects it, UTF-16."""
+    stream.seek(0)
+    encoding = json.detect_encoding(stream.read(4).lstrip(b"\0"))  # A rotated log may start with zeros.
+    stream.seek(0)
+    text = io.TextIOWrapper(stream, encoding, "backslashreplace")
+    try:
+        yield text
+    finally:
+        text.detach()
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Parses a sharding in XLA's text form, as people paste it: quoted, or in the middle of a line of HLO."""
 
+import html
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,17 +11,21 @@ from shardwire.protos.xla import OpSharding, ShardingType
 Item = TypeVar("Item")
 
 _LOOKALIKES = str.maketrans("‘’“”", "''\"\"", "\ufeff\u200b")
-_TOKEN = re.compile(r"""-?[0-9]+|\w+|<=|'[^']*'|"(?:[^"\\]|\\.)*"|\S""")
+_DECORATION = re.compile(r"(?m)^>[> ]*|\\(?=[][_<{}])|\x1b\[[0-9;]*m")  # a reply's quoting, Markdown's escapes, colours
+_TOKEN = re.compile(r"""-?[0-9]+|\w+|<=|'[^']*'|"(?:[^"\\]|\\.)*+"?|\S""")
 _WORDS = "devices|replicated|maximal|manual|unknown|unreduced|mesh|single_device"
-_ATTRIBUTE = re.compile(rf"""(?<![\w])sharding\s*=\s*["']?(?=\{{[\s{{]*(?:{_WORDS}))""")
+# HLO's and MLIR's attribute, or how JAX prints a GSPMDSharding.
+_ATTRIBUTE = re.compile(rf"""(?:(?<![\w])sharding\s*=\s*(?:\\?["'])?|Sharding\()(?=\{{[\s{{]*(?:{_WORDS}))""")
 _PLAIN_TYPES = ("replicated", "manual", "unknown", "unreduced")
 
 
 def parse_sharding(text: str) -> OpSharding:
-    text = text.translate(_LOOKALIKES).replace("&lt;", "<").replace("≤", "<=")
+    text = _DECORATION.sub("", html.unescape(text).translate(_LOOKALIKES)).replace("≤", "<=").replace("\\u003c", "<")
     if attribute := _ATTRIBUTE.search(text):
         return _Parser(text[attribute.end() :]).sharding()
-    bare = re.sub(r"^```\w*\n", "", text.strip()).strip("`\"' \t\r\n,.;")
+    bare = re.sub(r"^```\w*\s*\n", "", text.strip()).strip("`\"' \t\r\n,.;")
+    if not bare:
+        raise ValueError("the text is empty: give an XLA sharding such as {devices=[2,4]<=[8]}")
     parser = _Parser(bare if bare.startswith("{") else f"{{{bare}}}")
     sharding = parser.sharding()
     parser.expect("")
@@ -65,7 +70,7 @@ class _Parser:
         return int(token)
 
     def _name(self) -> str:
-        if len(token := self._token) < 2 or token[0] not in "'\"":
+        if len(token := self._token) < 2 or token[0] + token[-1] not in ("''", '""'):
             raise self._fail("an axis name in quotes")
         self._advance()
         return token[1:-1]

@@ -1,7 +1,6 @@
 """Reads TensorFlow's clustering results, from binary summaries and from the log of `mark_for_compilation_pass`."""
 
-import io
-import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -12,6 +11,7 @@ from shardwire.batch.core import Batch
 from shardwire.batch.functions import encode
 from shardwire.columns import Records
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
+from shardwire.files import text_of
 from shardwire.protos.tensorflow import XlaAutoClusteringSummary
 from shardwire.sources import kinds
 from shardwire.sources.finding import ModelFile
@@ -20,10 +20,12 @@ from shardwire.sources.models import Models
 from shardwire.sources.names import path_text
 
 _CHUNK = 1 << 22
+_MAX_LINES = 1 << 21
 _LOGGER = "mark_for_compilation_pass"
 _HEADER = "Clustering info for graph of size"
-_COUNT = r"\d{1,9}"
+_COUNT = "[0-9]{1,9}"
 _SHARE = rf"\s*/\s*{_COUNT}\s*\("
+_LIKELY_LINE = rf"(?m)^.*(?:Clustering|instances|[0-9]{_SHARE}).*"
 _LINE = "|".join(
     [
         rf"{_HEADER}\s+(?P<size>{_COUNT})",
@@ -52,26 +54,32 @@ def read_clusters(group: Group) -> ClusterModels:
     return ClusterModels(files, summary, batch._records, file_id, graph, group.format is kinds.LOG)
 
 
+def _chunks_of_lines(text: IO[str]) -> Iterator[str]:
+    """A line that is longer than a chunk may be cut."""
+    while chunk := text.read(_CHUNK):
+        yield chunk + text.readline(_CHUNK)
+
+
+def _parsed(chunk: str) -> pl.DataFrame:
+    lines = pl.Series("line", [chunk]).str.replace_all(r"\x1b\[[0-9;]*m", "").str.extract_all(_LIKELY_LINE)[0]
+    parsed: pl.DataFrame = lines.to_frame("line").select(
+        pl.col("line").str.replace(rf"^.*{_LOGGER}\S*\]", "").str.extract_groups(_LINE).struct.unnest(),
+        is_own=pl.col("line").str.contains(_LOGGER, literal=True),
+        thread=pl.col("line").str.extract(rf"([0-9]+)\s+\S*{_LOGGER}"),
+    )
+    parsed = parsed.filter(pl.any_horizontal(pl.exclude("is_own", "thread").is_not_null()))
+    return parsed.with_columns(pl.exclude("op", "name", "is_own", "thread").cast(pl.Int32))
+
+
 def _log_lines(stream: IO[bytes]) -> pl.DataFrame | None:
     """The lines of the clustering blocks, whatever stands before them."""
-    encoding = json.detect_encoding(stream.read(4))  # PowerShell redirects in UTF-16.
-    stream.seek(0)
-    text = io.TextIOWrapper(stream, encoding, "replace")
     tables: list[pl.DataFrame] = []
-    rest = ""
-    while chunk := text.read(_CHUNK) or (rest and "\n"):
-        whole, _, rest = (rest[-_CHUNK:] + chunk).rpartition("\n")
-        if tables or "Clustering" in whole:
-            lines = pl.DataFrame({"line": whole.split("\n")}).with_columns(
-                pl.col("line").str.replace_all(r"\x1b\[[\d;]*m", "")
-            )
-            parsed = lines.filter(pl.col("line").str.contains_any(["Clustering", "/", "instances"])).select(
-                pl.col("line").str.extract_groups(_LINE).struct.unnest(),
-                is_own=pl.col("line").str.contains(_LOGGER, literal=True),
-                thread=pl.col("line").str.extract(rf"(\d+)\s+\S*{_LOGGER}"),
-            )
-            tables.append(parsed.filter(pl.any_horizontal(pl.exclude("is_own", "thread").is_not_null())))
-    text.detach()
+    with text_of(stream) as text:
+        for chunk in _chunks_of_lines(text):
+            if "Clustering" in chunk or (tables and ("instances" in chunk or "(" in chunk)):
+                tables.append(_parsed(chunk))
+            if sum(map(len, tables)) > _MAX_LINES:
+                raise kinds.UnreadableError(f"the log has more than {_MAX_LINES:,} lines on clusters: split it")
     return pl.concat(tables) if tables else None
 
 
@@ -82,7 +90,7 @@ def summaries_in_log(file: ModelFile, stream: IO[bytes]) -> list[bytes]:
         return []
     if lines.filter(pl.col("size").is_not_null())["is_own"].all():  # Other loggers may write similar lines.
         lines = lines.filter("is_own")
-    lines = lines.with_columns(pl.exclude("op", "name", "is_own", "thread").cast(pl.Int32)).with_row_index()
+    lines = lines.with_row_index()
 
     def since(starts: pl.Expr) -> pl.Expr:
         return pl.when(starts.is_not_null()).then("index").forward_fill().over("thread")

@@ -4,9 +4,11 @@ Protobuf has no magic number, and many files parse as a type that they are not. 
 recognised by the run of tags and names that its writer always starts with.
 """
 
+import io
 import re
 from typing import NamedTuple
 
+from shardwire.files import text_of
 from shardwire.message import Message
 from shardwire.protos._activity import XlaAutoClusteringActivity
 from shardwire.protos._hlo import HloModuleProto, HloProto, HloSnapshot
@@ -52,16 +54,31 @@ _PROMISES = {
     ".onnx": ONNX,
     ".hlo.pb": HLO,
     "hlo_module.pb": HLO_MODULE,
+    "_optimizations.txt": HLO_TEXT,
     ".summary.pb": SUMMARY,
     ".activity.pb": ACTIVITY,
 }
 _BINARY_SUFFIXES = {".onnx", ".pb", ".binpb", ".hlo", ".hlopb", ".snapshot"}
 _ONNX_TEXT_SUFFIXES = {".textproto", ".txtpb", ".prototxt", ".pbtxt", ".json", ".onnxjson"}
+_PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```).*|/\*(?s:.*?)\*/)*+")
+# JSON's keys may come in any order, so a model starts with any of these.
+_ONNX_TEXT = re.compile(
+    r"""(?xi) [{\s"]* ir_?version "? \s* :
+    | \{ \s* " (?: opset_?import " \s*:\s* \[ | producer_?name " (?s:.*) "ir_?version"
+      | configuration " \s*:\s* \[ \s* \{ [^{}]* "num_?devices" [^{}]* \} (?s:.*) "(?: op|elem|data )_?type"
+      | graph " \s*:\s* \{ \s* "(?: node|initializer|input|output|value_?info )" (?s:.*) "(?: op|elem|data )_?type" )
+    """
+)
 _LOG_NAME = re.compile(r"\.(log|txt|out|err|info)\b|^std(err|out)|^[^.]*log[^.]*$")
 
 
 class UnreadableError(Exception):
     """Why a file that should be a model cannot be read."""
+
+
+def without_preamble(text: str) -> str:
+    """Without the blank lines, comments and code fence at its start."""
+    return _PREAMBLE.sub("", text, count=1)
 
 
 def is_candidate(file: ModelFile) -> bool:
@@ -76,24 +93,25 @@ def promised_format(file: ModelFile) -> Format | None:
 def format_of(file: ModelFile, head: bytes) -> Format | None:
     """None for a file of some other kind. `LOG` is only a guess: the whole text must be searched."""
     promised = promised_format(file)
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if promised is not ONNX or not head.startswith(b"\x08"):
         for form, signature in _SIGNATURES.items():
             if signature.match(head):
                 return form
-    if text.startswith(b"version https://git-lfs") and (promised or file.suffix in _BINARY_SUFFIXES):
+    with text_of(io.BytesIO(head)) as decoded:
+        text = without_preamble(decoded.read())
+    if text.startswith("version https://git-lfs") and (promised or file.suffix in _BINARY_SUFFIXES):
         raise UnreadableError("the file is a Git LFS pointer, not the model: run `git lfs pull`")
     if promised:
         if not head:
             raise UnreadableError("the file is empty")
-        if re.match(rb"(?i)<(!doctype|html|head|body|\?xml|!--)", text):
+        if re.match(r"(?i)<(!doctype|html|head|body|\?xml|!--)", text):
             raise UnreadableError("the file is an HTML page, not the model: download the raw file")
         if head.startswith(b"\x1f\x8b"):
             raise UnreadableError("the file is gzip-compressed: add .gz to its name")
         return promised
-    if text.startswith(b"HloModule "):
+    if re.match(r"HloModule\s", text):
         return HLO_TEXT
-    if file.suffix in _ONNX_TEXT_SUFFIXES and re.match(rb'(?:#.*\s*)*[{\s"]*ir_?[vV]ersion"?\s*:', text):
+    if _ONNX_TEXT.match(text):
         return ONNX_TEXT
     is_binary = file.suffix in _BINARY_SUFFIXES
     return LOG if not is_binary and (file.is_named or _LOG_NAME.search(file.name)) else None
