@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from shardwire.batch import paths
 from shardwire.batch.building import Given, build_records, replace_columns
+from shardwire.batch.forks import require_polars_threads
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import Ragged, Records
@@ -141,6 +142,7 @@ class Batch:
         """One row per element at `path`, with the singular fields of its ancestors beside it."""
         from shardwire.batch.explode import explode
 
+        require_polars_threads()
         return explode(self._records, self.valid, path)
 
     def to_arrow(self, unknown: Literal["auto", "keep", "drop"] = "auto") -> "pa.Table":
@@ -155,6 +157,7 @@ class Batch:
     def to_polars(self) -> "pl.DataFrame":
         import polars as pl
 
+        require_polars_threads()
         return pl.DataFrame(self.to_arrow())
 
     def to_pandas(self) -> "pd.DataFrame":

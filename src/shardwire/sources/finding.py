@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from shardwire.batch.forks import require_polars_threads
 from shardwire.files import PathLike
 
 Paths = PathLike | Iterable[PathLike]
@@ -59,6 +60,7 @@ def as_path_list(paths: Paths) -> list[str]:
 
 def find_files(paths: Paths, ignore: Callable[[str], bool] | None = None) -> list[ModelFile]:
     """Every file under the paths. One that is reached again, through a link, is skipped."""
+    require_polars_threads()  # Every use of model files starts here, and ends in tables.
     files: dict[str, ModelFile] = {}
     folders: set[str] = set()
     here = os.getcwd()
