@@ -1,9 +1,9 @@
 """Scanning a folder of mutated files."""
 
 import warnings
+from pathlib import Path
 
 import polars as pl
-from polars.testing import assert_frame_equal
 
 import shardwire as sw
 from shardwire.analysis.schemas import TABLES
@@ -33,13 +33,16 @@ def assert_same_rows(among_many, among_few):
     paths = among_few["files"]["file"].implode()
     for name, few in among_few.items():
         many = among_many[name].filter(pl.col("file").is_in(paths))
-        sides = [
-            table.with_columns(pl.col("^tensor_id$") % 2**32).sort("file", maintain_order=True) for table in (many, few)
-        ]
-        if name == "files":
-            sides = [table.drop("module") for table in sides]  # It is relative to the folder that was given.
-        try:
-            assert_frame_equal(*sides, check_row_order=name != "findings")
-        except AssertionError as error:
-            error.add_note(f"in {name}()")
-            raise
+        sides = [_comparable(table) for table in (many, few)]
+        if not sides[0].equals(sides[1]):
+            by_file = [side.rows_by_key("file") for side in sides]
+            for path in paths[0]:
+                rows = [side.get(path, []) for side in by_file]
+                assert rows[0] == rows[1], f"{name}() of {Path(path).read_bytes().hex()}: {str(rows)[:2000]}"
+            raise AssertionError(f"{name}() differs")
+
+
+def _comparable(table):
+    """A module's name may be its path within the folder that was given."""
+    table = table.with_columns(pl.col("^tensor_id$") % 2**32).drop("module", strict=False)
+    return table.sort(pl.all() if "rule" in table.columns else "file", maintain_order=True)

@@ -18,6 +18,7 @@ from shardwire.placement.sizes import as_series
 from shardwire.sources.models import PlacedModels
 
 _BOXES_AT_A_TIME = 1 << 20
+_FEW_UNEVEN_CUTS = 4  # Each doubles the boxes of a tensor.
 
 
 def total(column: str) -> pl.Expr:
@@ -50,9 +51,11 @@ def memory(models: PlacedModels) -> pl.DataFrame:
     by_tensor["everywhere"][tensor[is_uniform]] = geometry.shard_bytes[is_uniform]
     common = pl.DataFrame(by_tensor).group_by("conf").agg(map(total, list(by_tensor)[1:]))
 
+    is_jagged = is_alone & (geometry.is_uneven.sum(axis=1) > _FEW_UNEVEN_CUTS)
     parts = [
         _devices(models, geometry, conf),
-        *_by_layout(geometry, conf, np.flatnonzero(is_alone & ~is_uniform)),
+        *_by_layout(geometry, conf, np.flatnonzero(is_alone & ~is_uniform & ~is_jagged)),
+        *_by_holder(geometry, conf, np.flatnonzero(is_jagged)),
         *_by_piece(geometry, conf, tensor, np.flatnonzero(is_counted & ~is_alone)),
     ]
     table = parts[0] if len(parts) == 1 else _summed(pl.concat(parts))
@@ -112,7 +115,7 @@ def _by_layout(geometry: Geometry, conf: Array, tensors: Array) -> Iterator[pl.D
         return
     layouts = geometry.layouts
     boxes: list[pl.DataFrame] = []
-    at_a_time = max(_BOXES_AT_A_TIME >> int(geometry.is_uneven.sum(axis=1).max()), 1)
+    at_a_time = _BOXES_AT_A_TIME >> _FEW_UNEVEN_CUTS
     for first in range(0, len(tensors), at_a_time):
         tensor, low, high, size = _boxes(geometry, tensors[first : first + at_a_time])
         table = pl.DataFrame(
@@ -122,14 +125,31 @@ def _by_layout(geometry: Geometry, conf: Array, tensors: Array) -> Iterator[pl.D
             pl.concat([*boxes, table.cast({"bytes": pl.Int128})]).group_by(pl.exclude("bytes")).agg(total("bytes"))
         ]
     confs, layout, low, high = (boxes[0][name].to_numpy() for name in ("conf", "layout", "low", "high"))
+    lowest, highest = (layouts.coordinates(layout, cells) for cells in (low, high))
+    strides, shards = layouts.strides[layout], layouts.shards[layout]
     result = _table(confs[:0], confs[:0], confs[:0])
     for step in layouts.in_steps(layout):
         holders = layouts.holders(layout[step])
         box = step.start + holders.owner
-        position = layouts.coordinates(layout[box], holders.cell)
-        lowest, highest = (layouts.coordinates(layout[step], cells[step])[holders.owner] for cells in (low, high))
-        inside = np.flatnonzero(((lowest <= position) & (position <= highest)).all(axis=1))
+        inside = np.ones(len(box), bool)
+        for cut in np.flatnonzero(layouts.is_cut[layout[step]].any(axis=0)):
+            position = holders.cell // strides[box, cut] % shards[box, cut]
+            inside &= (lowest[box, cut] <= position) & (position <= highest[box, cut])
         held = _table(confs[box[inside]], holders.partition[inside], boxes[0]["bytes"].gather(box[inside]))
+        result = _summed(pl.concat([result, held]))
+    yield result
+
+
+def _by_holder(geometry: Geometry, conf: Array, tensors: Array) -> Iterator[pl.DataFrame]:
+    """For tensors whose pieces come in so many sizes that boxes would save nothing."""
+    if not len(tensors):
+        return
+    result = _table(conf[:0], conf[:0], conf[:0])
+    for step in geometry.layouts.in_steps(geometry.layout[tensors]):
+        some = geometry.take(tensors[step])
+        holders = some.layouts.holders(some.layout)
+        owner = holders.owner
+        held = _table(conf[tensors[step]][owner], holders.partition, some.bytes_in_cells(owner, holders.cell))
         result = _summed(pl.concat([result, held]))
     yield result
 

@@ -5,6 +5,7 @@ import polars as pl
 
 from shardwire.columns import Ragged
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
+from shardwire.placement.geometry import MAX_RANGES
 from shardwire.placement.layouts import KINDS, MANUAL
 from shardwire.placement.sizes import UNKNOWN, as_series, times
 from shardwire.sources.models import NO_CONFIGURATION, PlacedModels
@@ -59,9 +60,12 @@ def on_devices(table: pl.DataFrame, models: PlacedModels) -> pl.DataFrame:
 
 def shards(models: PlacedModels, wanted_ids: Array | None = None) -> pl.DataFrame:
     ids = tensor_ids(models)
-    pieces = models.geometry.pieces(
-        np.arange(len(ids)) if wanted_ids is None else np.flatnonzero(np.isin(ids, wanted_ids))
-    )
+    rows = np.arange(len(ids)) if wanted_ids is None else np.flatnonzero(np.isin(ids, wanted_ids))
+    layouts, layout = models.geometry.layouts, models.geometry.layout[rows]
+    count = (np.maximum(layouts.holder_count, layouts.cells)[layout] * _replicas(models)[rows]).sum(dtype=float)
+    if count > MAX_RANGES:
+        raise ValueError(f"that is more than {MAX_RANGES:,} pieces: pass some rows of tensors() at a time")
+    pieces = models.geometry.pieces(rows)
     piece, start, stop, size = models.geometry.ranges(pieces)
     tensor = pieces.tensor[piece]
     table = models.tensors.select("file_id", "conf")[tensor].with_columns(

@@ -1,12 +1,12 @@
 """The devices that a batch of shardings names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from shardwire.batch.core import Batch
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
+from shardwire.columns.arrays import Array, frozen, offsets_of
 from shardwire.columns.records import concatenate
 from shardwire.message.values import checked_item
 from shardwire.placement.from_xla import read_distinct
@@ -18,6 +18,7 @@ from shardwire.protos.onnx import NodeDeviceConfigurationProto, ShardingSpecProt
 from shardwire.protos.xla import OpSharding, ShardingType
 from shardwire.schema import Selection, schema_of
 
+_MAX_EXPANDED = 1 << 30
 _SHARDING_FIELDS = (
     "type tile_assignment_dimensions tile_assignment_devices replicate_on_last_tile_dim last_tile_dims "
     "iota_reshape_dims iota_transpose_perm named_sharding"
@@ -44,8 +45,14 @@ def device_lists(batch: Batch) -> Ragged[Array]:
         return lists.entries
     if (is_large := lists.counts > MAX_DEVICES).any():
         raise ValueError(f"row {is_large.argmax()}: the groups expand to more than {MAX_DEVICES:,} devices")
+    _check_expansion(lists.counts.sum())
     devices = lists.expanded(lists.entry_sizes)
     return Ragged._trusted(frozen(devices.values), frozen(devices.offsets))
+
+
+def _check_expansion(count: int) -> None:
+    if count > _MAX_EXPANDED:
+        raise ValueError(f"the lists expand to {count:,} devices, over the limit of 2^30: take fewer rows at a time")
 
 
 def _type_name(batch: Batch) -> str:
@@ -64,17 +71,21 @@ def _xla_devices(shardings: Records) -> Ragged[Array]:
     rows = np.flatnonzero(is_implied)
     kept = {name: shardings.columns[name] for name in _SHARDING_FIELDS if name in shardings.columns}
     readings, sets = read_distinct(Records(Selection.of(schema_of(OpSharding)), len(shardings), kept)._take(rows))
-    lists = [np.zeros(0, np.int64)]
+    orders: list[Callable[[], Array]] = []
+    counts = np.zeros(1 + len(readings), np.int64)  # The first list is empty.
     for number, reading in enumerate(readings):
         if isinstance(reading, ShardingError):
             raise ValueError(f"row {rows[np.argmax(sets == number)]}: {reading}")
         # As in XLA's own conversion, a mesh that is all replicated, or all manual, names no devices.
         is_plain = reading.tiles is None and reading.kind != SINGLE and reading.copies in (1, reading.count)
-        lists.append(reading.devices() if reading.devices and not is_plain else lists[0])
+        if reading.devices and reading.count and not is_plain:
+            orders.append(reading.devices)
+            counts[1 + number] = reading.count
+    _check_expansion(counts[1 + sets].sum())
     names_some = np.isin(types, [ShardingType.OTHER, ShardingType.MAXIMAL])
-    sources = np.where(names_some, len(lists) + np.arange(len(listed)), 0)
+    sources = np.where(names_some, len(counts) + np.arange(len(listed)), 0)
     sources[rows] = 1 + sets
-    expanded = Ragged._trusted(np.concatenate(lists), offsets_of(lengths_of(lists)))
+    expanded = Ragged._trusted(np.concatenate([counts[:0], *(order() for order in orders)]), offsets_of(counts))
     result: Ragged[Array] = concatenate([expanded, listed])._take(sources)
     return result
 

@@ -12,7 +12,7 @@ from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
 from shardwire.placement.layouts import REPLICATED, SINGLE, UNANNOTATED, WHOLE_AXIS, Layouts
 from shardwire.placement.sizes import UNKNOWN, Shapes, in_bytes, row_products, times
 
-MAX_RANGES = 1 << 28
+MAX_RANGES = 1 << 26
 
 
 class Pieces(NamedTuple):
@@ -120,6 +120,28 @@ class Geometry:
     def bytes_of(self, tensor: Array, extents: Array) -> Array:
         return in_bytes(self.elements_of(tensor, extents), self.bits[tensor])
 
+    def bytes_in_cells(self, tensor: Array, cell: Array) -> Array:
+        """For tensors of known size. Unlike `pieces`, it takes no memory for each cut."""
+        elements, strides = self._uncut_elements[tensor], self.layouts.strides[self.layout]
+        full, rest = np.divmod(self.lengths, np.maximum(self.steps, 1))
+        for cut in range(strides.shape[1]):
+            past_full = cell // strides[tensor, cut] % self.shards[tensor, cut] - full[tensor, cut]
+            elements *= np.where(past_full < 0, self.steps[tensor, cut], rest[tensor, cut] * (past_full == 0))
+        return in_bytes(elements, self.bits[tensor])
+
+    @cached_property
+    def _has_inner(self) -> Array:
+        """By cut: the next one is of the same, fused axis."""
+        has_inner = np.zeros_like(self._is_cut)
+        has_inner[:, :-1] = self._is_cut[:, 1:] & (self._places[:, 1:] == self._places[:, :-1])
+        return has_inner
+
+    @cached_property
+    def most_ranges(self) -> Array:
+        """The most boxes that one piece of each tensor falls into, as a float; beyond the limit, only roughly."""
+        counts: Array = np.where(self._has_inner, np.clip(self.steps, 1.0, MAX_RANGES + 1), 1.0).prod(axis=1)
+        return counts
+
     def identity(self) -> Array:
         """For `is_same_placement`: a fingerprint, and for what is whole on every device, its kind and their count."""
         form, layout = self.layouts, self.layout
@@ -152,10 +174,7 @@ class Geometry:
     def ranges(self, pieces: Pieces) -> Ranges:
         """Within a fused axis, each index of the leading factors gives a box of its own."""
         piece, low, high = np.arange(len(pieces.tensor)), pieces.low, pieces.high
-        axes = self._places[pieces.tensor]
-        is_cut = self._is_cut[pieces.tensor]
-        has_inner = np.zeros_like(is_cut)
-        has_inner[:, :-1] = is_cut[:, 1:] & (axes[:, 1:] == axes[:, :-1])
+        is_cut, has_inner = self._is_cut[pieces.tensor], self._has_inner[pieces.tensor]
         for cut in np.flatnonzero(has_inner.any(axis=0)).tolist():
             leads = has_inner[piece, cut]
             counts = np.where(leads, np.maximum(high[:, cut] - low[:, cut], 1), 1)

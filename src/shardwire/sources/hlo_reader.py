@@ -14,6 +14,7 @@ from shardwire.columns.strings import distinct_values
 from shardwire.placement import layouts
 from shardwire.placement.from_xla import Reading, Use, layouts_of_tilings, read_distinct
 from shardwire.placement.geometry import Geometry
+from shardwire.placement.onnx_devices import is_repeat
 from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
 from shardwire.placement.tiling import ShardingError, Tiling
 from shardwire.protos.xla import PrimitiveType, ShardingType
@@ -136,6 +137,7 @@ def _device_assignment(assignments: Records) -> tuple[pl.DataFrame, Array, Array
         (assignments["replica_count"] == 0) & (partitions.lengths > 0)
     )
     owner = devices.parents
+    is_bad[file[owner][is_repeat(file[owner], devices.values) | (devices.values < 0)]] = True
     table = pl.DataFrame(
         {"conf": file[owner], "partition": positions_in_lists(partitions.offsets)[owner], "device": devices.values}
     )
