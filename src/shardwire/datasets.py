@@ -165,6 +165,8 @@ def write_part(part: _Part, folder: Path, symbols: dict[str, int], request: str)
 @contextlib.contextmanager
 def _client(scheduler: Any) -> Iterator[Any]:
     if isinstance(scheduler, str):
+        if not scheduler.strip():
+            raise ValueError("the scheduler's address is blank: give one such as tcp://host:8786")
         with require("distributed").Client(scheduler, set_as_default=False) as client:
             yield client
     else:

@@ -25,7 +25,7 @@ def text_of(stream: IO[bytes]) -> Iterator[IO[str]]:
     stream.seek(0)
     encoding = json.detect_encoding(stream.read(4).lstrip(b"\0"))  # A rotated log may start with zeros.
     stream.seek(0)
-    text = io.TextIOWrapper(stream, encoding, "replace")
+    text = io.TextIOWrapper(stream, encoding, "backslashreplace")
     try:
         yield text
     finally:

@@ -78,7 +78,7 @@ def _xla_devices(shardings: Records) -> Ragged[Array]:
             raise ValueError(f"row {rows[np.argmax(sets == number)]}: {reading}")
         # As in XLA's own conversion, a mesh that is all replicated, or all manual, names no devices.
         is_plain = reading.tiles is None and reading.kind != SINGLE and reading.copies in (1, reading.count)
-        if reading.devices and not is_plain:
+        if reading.devices and reading.count and not is_plain:
             orders.append(reading.devices)
             counts[1 + number] = reading.count
     _check_expansion(counts[1 + sets].sum())

@@ -62,8 +62,8 @@ def _chunks_of_lines(text: IO[str]) -> Iterator[str]:
 
 def _parsed(chunk: str) -> pl.DataFrame:
     lines = pl.Series("line", [chunk]).str.replace_all(r"\x1b\[[0-9;]*m", "").str.extract_all(_LIKELY_LINE)[0]
-    parsed = lines.to_frame("line").select(
-        pl.col("line").str.extract_groups(_LINE).struct.unnest(),
+    parsed: pl.DataFrame = lines.to_frame("line").select(
+        pl.col("line").str.replace(rf"^.*{_LOGGER}\S*\]", "").str.extract_groups(_LINE).struct.unnest(),
         is_own=pl.col("line").str.contains(_LOGGER, literal=True),
         thread=pl.col("line").str.extract(rf"([0-9]+)\s+\S*{_LOGGER}"),
     )

@@ -54,18 +54,19 @@ _PROMISES = {
     ".onnx": ONNX,
     ".hlo.pb": HLO,
     "hlo_module.pb": HLO_MODULE,
+    "_optimizations.txt": HLO_TEXT,
     ".summary.pb": SUMMARY,
     ".activity.pb": ACTIVITY,
 }
 _BINARY_SUFFIXES = {".onnx", ".pb", ".binpb", ".hlo", ".hlopb", ".snapshot"}
 _ONNX_TEXT_SUFFIXES = {".textproto", ".txtpb", ".prototxt", ".pbtxt", ".json", ".onnxjson"}
-_PREAMBLE = re.compile(r"(?:\s+|(?:#|//).*|/\*(?s:.*?)\*/)*+")
-# JSON with sorted keys has the version after the graph.
+_PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```).*|/\*(?s:.*?)\*/)*+")
+# JSON's keys may come in any order, so a model starts with any of these.
 _ONNX_TEXT = re.compile(
-    r"""(?x) [{\s"]* ir_?[vV]ersion "? \s* :
-    | \{ \s* "configuration" [\s:[{]+ (?: "device" [^]]* \] [\s,]* )? "name" [^,]* , \s* "num_?[dD]evices"
-    | \{ \s* "graph" [\s:{]+ "in(?:itializer|put)" [\s:[{]+
-      (?: "data_?[tT]ype" | "name" [^{]* \{ \s* "tensor_?[tT]ype" )
+    r"""(?xi) [{\s"]* ir_?version "? \s* :
+    | \{ \s* " (?: opset_?import " \s*:\s* \[ | producer_?name " (?s:.*) "ir_?version"
+      | configuration " \s*:\s* \[ \s* \{ [^{}]* "num_?devices" [^{}]* \} (?s:.*) "(?: op|elem|data )_?type"
+      | graph " \s*:\s* \{ \s* "(?: node|initializer|input|output|value_?info )" (?s:.*) "(?: op|elem|data )_?type" )
     """
 )
 _LOG_NAME = re.compile(r"\.(log|txt|out|err|info)\b|^std(err|out)|^[^.]*log[^.]*$")
@@ -76,7 +77,7 @@ class UnreadableError(Exception):
 
 
 def without_preamble(text: str) -> str:
-    """Without the blank lines and comments at its start."""
+    """Without the blank lines, comments and code fence at its start."""
     return _PREAMBLE.sub("", text, count=1)
 
 

@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 
 from shardwire.batch.core import Batch
-from shardwire.batch.functions import encode
+from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged
 from shardwire.files import text_of
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
@@ -23,7 +23,7 @@ def _whole_text(stream: IO[bytes]) -> str:
     if stream.read(1):
         raise UnreadableError("the text is larger than the limit of 2 GiB: save the model as a binary proto")
     with text_of(stream) as text:
-        return text.read()
+        return re.sub(r"(?m)^```\w*[ \t]*$", "", text.read().replace("\u00a0", " "))  # as copied from a web page
 
 
 def onnx_from_text(file: ModelFile, stream: IO[bytes]) -> list[bytes]:
@@ -73,4 +73,4 @@ def _default_assignment(partitions: int, replicas: int) -> bytes:
     assignment = Batch.from_columns(
         DeviceAssignmentProto, {**columns, "replica_count": [replicas], "computation_count": [partitions]}
     )
-    return bytes(encode(Batch.from_columns(HloModuleProto, {"device_assignment": assignment}))[0])
+    return bytes(encode_records(Batch.from_columns(HloModuleProto, {"device_assignment": assignment})._records)[0])
