@@ -239,3 +239,8 @@ def test_extensions_stay_unknown_but_their_text_is_checked():
     payloads = [delimited(10, b"note") + tag(21, 0) + b"\x01", delimited(10, b"\xff")]
     batch = sw.decode(google("edition.Extended"), payloads, on_error="mask")
     assert (batch.valid.tolist(), batch["_unknown"][0], batch["after"][0]) == ([True, False], delimited(10, b"note"), 1)
+
+
+def test_a_numpy_array_of_fixed_width_is_refused():
+    with pytest.raises(TypeError, match="trailing zeros"):
+        sw.decode(ShardingSpecProto, np.array([b"\x10\x00"]))

@@ -213,7 +213,6 @@ def test_gzip_bombs_as_logs_and_streams(folder):
     assert sum(map(len, sw.iter_delimited(OpSharding, bomb(folder / "s.gz", b"", b"\0", 2**28)))) == 2**28
 
 
-@pytest.mark.xfail(strict=True, reason="ONNX models are expanded without a limit")
 @capped()
 def test_onnx_models_that_multiply_out(folder):
     large, crossed = model([], {"w": [1]}), model([], {f"w{number}": [1] for number in range(50_000)})
@@ -225,7 +224,6 @@ def test_onnx_models_that_multiply_out(folder):
         assert "limit" in detail_beside_a_good_file(save(folder, vast))
 
 
-@pytest.mark.xfail(strict=True, reason="every box is held against every other")
 @capped()
 def test_reshards_along_a_long_fused_axis(folder):
     for rows, moved in [(4, 4 * 4 * 4), (2**40, None), (2**16, None)]:
@@ -235,7 +233,6 @@ def test_reshards_along_a_long_fused_axis(folder):
         assert inventory.reshards()["moved_bytes"].to_list() == [moved]
 
 
-@pytest.mark.xfail(strict=True, reason="the table of sinks does not grow while it is filled")
 @capped(seconds=10)
 def test_a_block_with_many_more_columns_than_those_before(folder):
     bad, good = b"\x0a\x01c\x43\x08\x05\x0c", b"\x0a\x01c" + delimited(2, b"\x0a\x01w\x10\x01") + b"\x18\x01"

@@ -13,6 +13,7 @@ from shardwire.analysis.findings import findings
 from shardwire.analysis.memory import memory
 from shardwire.analysis.schemas import SCHEMAS, conformed
 from shardwire.analysis.totals import totals
+from shardwire.batch.forks import require_polars_threads
 from shardwire.columns.arrays import Array
 from shardwire.files import PathLike
 from shardwire.placement.place import Placement
@@ -97,6 +98,7 @@ class Inventory:
         return [file for file in self._files if file.needs_install]
 
     def _query(self, name: str, *args: Any) -> pl.DataFrame:
+        require_polars_threads()
         kind, query = _QUERIES[name]
         schema = pl.Schema([("number", pl.Int64()), *SCHEMAS[name].items()])
         parts = [

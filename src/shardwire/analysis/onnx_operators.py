@@ -59,12 +59,15 @@ def check_operators(models: OnnxModels) -> Iterator[Check]:
     nodes = operands.group_by("node", "conf", maintain_order=True).agg(pl.col("op").first(), count=pl.len())
     node, offsets, spec = nodes["node"].to_numpy(), offsets_of(nodes["count"].to_numpy()), operands["spec"].to_numpy()
 
-    # A layout stands for a spec and a shape, so nodes with the same layouts need one look.
+    # Of a shape only the axes of length 1 matter, so most nodes are alike, and need one look.
+    shapes = geometry.shapes.take(spec)
+    forms = distinct_rows(
+        shapes.with_dims((shapes.dims.values == 1).astype(np.int64)).as_bytes(),
+        geometry.layouts.fingerprints(geometry.layout[spec]),
+    )[1]
     is_product = nodes["op"].is_in(list(_SECOND_FACTOR)).to_numpy()
     flips = np.column_stack([graphs.integer_attribute(name)[node] != 0 for name in ("transA", "transB")])
-    firsts, sets = distinct_rows(
-        Payloads._trusted(geometry.layout[spec].view(np.uint8), 8 * offsets), is_product + flips @ [2, 4]
-    )
+    firsts, sets = distinct_rows(Payloads._trusted(forms.view(np.uint8), 8 * offsets), is_product + flips @ [2, 4])
     verdicts = [
         _verdict(
             [

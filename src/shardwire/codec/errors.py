@@ -43,7 +43,9 @@ class DecodeError(ValueError):
     @property
     def detail(self) -> str:
         """The message, without the row."""
-        return f"{self.cause} (at offset {self.offset}, in {'.'.join(filter(None, [self.type_name, self.path]))})"
+        names = self.path.split(".")
+        path = ".".join([*names[:4], "…", *names[-4:]]) if len(names) > 16 else self.path
+        return f"{self.cause} (at offset {self.offset}, in {'.'.join(filter(None, [self.type_name, path]))})"
 
     def moved(self, row: int, place: str | None = None) -> "DecodeError":
         """The same error, for another row number."""

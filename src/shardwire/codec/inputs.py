@@ -121,6 +121,8 @@ def input_of(payloads: Any) -> Input:
         )
     if isinstance(payloads, str) or not isinstance(payloads, Iterable):
         raise TypeError(f"payloads must be an iterable of bytes or a binary array, not {type(payloads).__name__}")
+    if isinstance(payloads, np.ndarray) and payloads.dtype.kind == "S":
+        raise TypeError(f"an array of dtype {payloads.dtype} drops each payload's trailing zeros: use dtype=object")
     if getattr(payloads, "dtype", None) == np.dtype(object) and hasattr(payloads, "to_numpy"):  # pandas
         return ListInput(payloads.to_numpy(na_value=None).tolist())
     if hasattr(payloads, "__arrow_c_array__") or hasattr(payloads, "__arrow_c_stream__"):

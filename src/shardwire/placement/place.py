@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from shardwire.batch.core import Batch
+from shardwire.batch.forks import require_polars_threads
 from shardwire.columns import Ragged
 from shardwire.columns.arrays import Array, offsets_of
 from shardwire.placement import layouts
@@ -106,6 +107,7 @@ class Placement:
 
     def shards(self) -> pl.DataFrame:
         """`partition`, `start` and `stop`, by partition. The partition is null if the sharding does not tell."""
+        require_polars_threads()
         pieces = self._pieces()
         piece, start, stop, _ = self._geometry.ranges(pieces)
         columns = {

@@ -40,7 +40,7 @@ def extract(
     target = _declared(wanted.name)
     files = find_files(paths)
     found: list[_Found] = []
-    for group in load_groups(files, {}):
+    for group in load_groups(files, {}, {}):
         names = pl.Series([path_text(file.path) for file in group.files])
         where = pl.DataFrame({"number": [file.number for file in group.files], "file": names})
         where = where.with_columns(node=pl.lit(None, pl.String), configuration=pl.lit(None, pl.String))

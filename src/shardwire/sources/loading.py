@@ -1,7 +1,7 @@
 """Opens files and decodes them, many at a time. A file that fails gets a cause and stops no other."""
 
+import contextlib
 import gzip
-import mmap
 import os
 import stat
 import tempfile
@@ -11,20 +11,23 @@ from typing import IO, Any, NamedTuple
 
 from shardwire.batch.core import Batch
 from shardwire.batch.functions import decode
+from shardwire.codec.skimming import read_selected
+from shardwire.columns.arrays import Array
 from shardwire.files import is_gzip
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
+from shardwire.schema import Selection, schema_of
 from shardwire.sources import kinds
 from shardwire.sources.finding import ModelFile
 from shardwire.sources.kinds import Format, UnreadableError
 
-_MAPPED_FROM = 1 << 20  # Smaller files are quicker to read whole.
+_SMALL_FILE = 1 << 20  # quicker to read whole
 _GROUP_BYTES = 1 << 26
-_GROUP_MAPS = 64  # Each map holds a file descriptor.
 _GROUP_FILES = 4096
 _TOO_LARGE = "the file is larger than protobuf's limit of 2 GiB: save the weights as external data"
 
 # For each text format: from an open file to the messages in it, serialized.
 Converters = Mapping[Format, Callable[[ModelFile, IO[bytes]], list[bytes]]]
+Fields = Mapping[type, list[str]]  # what to decode of each root type, where not all
 
 
 class Group(NamedTuple):
@@ -50,42 +53,49 @@ class Group(NamedTuple):
         )
 
 
-def load_groups(
-    files: Iterable[ModelFile], converters: Converters, fields: Mapping[type, list[str]] | None = None
-) -> Iterator[Group]:
+def load_groups(files: Iterable[ModelFile], converters: Converters, fields: Fields) -> Iterator[Group]:
     """Decodes the files that are still `ok`, and records on each what became of it."""
     waiting: dict[Format, list[tuple[ModelFile, Any]]] = {}
-    size = maps = count = 0
+    size = count = 0
     for file in files:
-        if file.status == "ok" and (opened := _open(file, converters)):
+        if file.status == "ok" and (opened := _open(file, converters, fields)):
             form, payloads = opened
             waiting.setdefault(form, []).extend((file, payload) for payload in payloads)
             size += sum(map(len, payloads))
-            maps += isinstance(payloads[0], mmap.mmap)
             count += 1
-        if size > _GROUP_BYTES or maps >= _GROUP_MAPS or count >= _GROUP_FILES:
-            yield from _decode_all(waiting, fields or {})
-            size = maps = count = 0
-    yield from _decode_all(waiting, fields or {})
+        if size > _GROUP_BYTES or count >= _GROUP_FILES:
+            yield from _decode_all(waiting, fields)
+            size = count = 0
+    yield from _decode_all(waiting, fields)
 
 
-def _decode_all(
-    waiting: dict[Format, list[tuple[ModelFile, Any]]], fields: Mapping[type, list[str]]
-) -> Iterator[Group]:
+def _decode_all(waiting: dict[Format, list[tuple[ModelFile, Any]]], fields: Fields) -> Iterator[Group]:
     for form in list(waiting):
-        files = [file for file, _ in waiting[form]]
-        batch = decode(form.root, [payload for _, payload in waiting.pop(form)], fields.get(form.root), "mask")
-        for error in batch.errors:
-            files[error.row].fail(error.detail)
-        if (group := Group(form, files, batch).still_ok()).files:
-            yield group
+        yield from _decode(form, waiting.pop(form), fields.get(form.root))
 
 
-def _open(file: ModelFile, converters: Converters) -> tuple[Format, list[Any]] | None:
+def _decode(form: Format, rows: list[tuple[ModelFile, Any]], fields: list[str] | None) -> Iterator[Group]:
+    files = [file for file, _ in rows]
+    try:
+        batch = decode(form.root, [payload for _, payload in rows], fields, "mask")
+    except MemoryError:
+        if len(rows) == 1:
+            files[0].fail("there is not enough memory to decode it")
+        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ():
+            yield from _decode(form, half, fields)
+        return
+    rows.clear()  # The bytes are not held while the group is worked on.
+    for error in batch.errors:
+        files[error.row].fail(error.detail)
+    if (group := Group(form, files, batch).still_ok()).files:
+        yield group
+
+
+def _open(file: ModelFile, converters: Converters, fields: Fields) -> tuple[Format, list[Any]] | None:
     try:
         if os.path.isdir(file.location):
             os.listdir(file.location)  # Only a folder that cannot be listed comes this far.
-        opened = _read(file, converters) if kinds.is_candidate(file) else None
+        opened = _read(file, converters, fields) if kinds.is_candidate(file) else None
     except ImportError as error:
         file.skip(str(error))
         file.needs_install = True
@@ -102,43 +112,39 @@ def _open(file: ModelFile, converters: Converters) -> tuple[Format, list[Any]] |
     return opened
 
 
-def _read(file: ModelFile, converters: Converters) -> tuple[Format, list[Any]] | None:
+def _read(file: ModelFile, converters: Converters, fields: Fields) -> tuple[Format, list[Any]] | None:
     info = os.stat(file.location)
     is_regular = stat.S_ISREG(info.st_mode)
     if not is_regular and not (file.is_named and stat.S_ISFIFO(info.st_mode)):
         return None
-    stream: Any
-    with gzip.open(file.location) if is_gzip(file.location) else open(file.location, "rb") as stream:
+    with contextlib.ExitStack() as files:
+        stream: Any = files.enter_context((gzip.open if is_gzip(file.location) else open)(file.location, "rb"))
         head = stream.read(kinds.HEAD_SIZE)
         form = kinds.format_of(file, head)
         if form is None or (form.is_text and form not in converters):
             return None
         file.kind = form.kind
-        if is_regular and (form.is_text or not is_gzip(file.location)):
-            stream.seek(0)
-            payloads = converters[form](file, stream) if form.is_text else [_contents(stream, info.st_size)]
-        else:
-            with tempfile.SpooledTemporaryFile(_MAPPED_FROM) as spool:
-                size = _spool(head, stream, spool)
-                payloads = converters[form](file, spool) if form.is_text else [_contents(spool, size)]
+        size = info.st_size
+        if not is_regular or (is_gzip(file.location) and not form.is_text):
+            spool = files.enter_context(tempfile.SpooledTemporaryFile(_SMALL_FILE))
+            stream, size = spool, _spool(head, stream, spool)
+        stream.seek(0)
+        selection = Selection.of(schema_of(form.root), fields.get(form.root))
+        payloads = converters[form](file, stream) if form.is_text else [_contents(stream, size, selection)]
     return (form, payloads) if payloads else None
 
 
 def _spool(head: bytes, stream: Any, spool: IO[bytes]) -> int:
-    """Large contents go to disk, where they can be mapped like any other file."""
+    """Large contents go to disk, where they can be stepped over as in any other file."""
     size = spool.write(head)
-    while size <= MAX_MESSAGE_SIZE and (part := stream.read(_MAPPED_FROM)):
+    while size <= MAX_MESSAGE_SIZE and (part := stream.read(_SMALL_FILE)):
         size += spool.write(part)
-    spool.seek(0)
+    if size > MAX_MESSAGE_SIZE:
+        raise UnreadableError(_TOO_LARGE)
     return size
 
 
-def _contents(stream: Any, size: int) -> bytes | mmap.mmap:
+def _contents(stream: Any, size: int, selection: Selection) -> bytes | Array:
     if size > MAX_MESSAGE_SIZE:
         raise UnreadableError(_TOO_LARGE)
-    if size <= _MAPPED_FROM:
-        return bytes(stream.read())
-    mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    if hasattr(mmap, "MADV_RANDOM"):
-        mapped.madvise(mmap.MADV_RANDOM)  # Reading ahead would fetch the weights.
-    return mapped
+    return bytes(stream.read()) if size <= _SMALL_FILE else read_selected(selection, stream, size)
