@@ -244,3 +244,9 @@ def test_extensions_stay_unknown_but_their_text_is_checked():
 def test_a_numpy_array_of_fixed_width_is_refused():
     with pytest.raises(TypeError, match="trailing zeros"):
         sw.decode(ShardingSpecProto, np.array([b"\x10\x00"]))
+
+
+def test_only_the_keys_of_a_map_of_messages():
+    kind = google("three.Everything")
+    payload = kind(by_number={7: kind()}).SerializeToString()
+    assert sw.decode(kind, [payload], fields=["by_number.key"])[0].by_number == {7: None}

@@ -194,7 +194,7 @@ def _make_dict(job: Job, bindings: Bindings, field: Field, entries: int, first: 
         entry = cpython.items_of(entries)[index]
         key = cpython.get_attribute(entry, bindings.names[key_field])
         value = cpython.get_attribute(entry, bindings.names[key_field + 1])
-        if value == bindings.none:
+        if value == bindings.none and not job.fields[key_field + 1].skipped:
             cpython.drop(value)
             value = _new_message(bindings, job.fields[key_field + 1].child)
         failed = key == 0 or value == 0 or cpython.dict_set(result, key, value) != 0
