@@ -55,7 +55,11 @@ def copy_event(target: Event, source: Event) -> None:
 
 @helper
 def make_room(job: Job, bucket: Bucket, extra: int) -> None:
+    is_last = bucket.count and address_of(bucket.events[bucket.count]) == job.work.next
     bucket.capacity, bucket.offsets = 2 * bucket.count + extra, 0
+    if is_last:
+        take(job.work, (bucket.count + extra) * EVENT_SIZE)
+        return
     events = take(job.work, bucket.capacity * EVENT_SIZE)
     copy(events, address_of(bucket.events), bucket.count * EVENT_SIZE)
     bucket.events = view(Event, events)
