@@ -88,7 +88,7 @@ def test_pasted_shardings(text):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (" \n", "empty"),
+        (" \n", "not an XLA"),
         ("{devices=[2,1]<=[2]", "the end"),
         ('{mesh["x=2]}', "in quotes"),
         ("P('x', None)", "not an XLA"),

@@ -11,6 +11,7 @@ from tests.support import wire
 from tests.test_scan_files import BLOCK, CLUSTERS, PREFIX
 
 PREFIXES = [PREFIX, "", "2027-01-02 10:00:00.1: I tensorflow/compiler/jit/mark_for_compilation_pass.cc:1] "]
+OPENING = "Starting"  # The first bytes tell the encoding.
 TABLES = ["files", "clusters", "clustering", "findings"]
 
 
@@ -36,7 +37,7 @@ def run_round(rng, limit, folder):
         prefix = rng.choice(PREFIXES)
         lines = [prefix + line for line in BLOCK]
         has_good_block = rng.random() < 0.5
-        text = rng.choice(["\n", "\n", "\r\n"]).join(_damaged(rng, lines) + lines * has_good_block)
+        text = rng.choice(["\n", "\n", "\r\n"]).join([OPENING, *_damaged(rng, lines), *lines * has_good_block])
         data = text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"]))
         path.write_bytes(data if has_good_block or rng.random() < 0.8 else wire.mutated(rng, data))
         intact += [str(path)] * has_good_block

@@ -24,8 +24,6 @@ def parse_sharding(text: str) -> OpSharding:
     if attribute := _ATTRIBUTE.search(text):
         return _Parser(text[attribute.end() :]).sharding()
     bare = re.sub(r"^```\w*\s*\n", "", text.strip()).strip("`\"' \t\r\n,.;")
-    if not bare:
-        raise ValueError("the text is empty: give an XLA sharding such as {devices=[2,4]<=[8]}")
     parser = _Parser(bare if bare.startswith("{") else f"{{{bare}}}")
     sharding = parser.sharding()
     parser.expect("")
@@ -64,8 +62,8 @@ class _Parser:
         raise self._fail(" or ".join(words))
 
     def _number(self) -> int:
-        if not re.fullmatch(r"-?[0-9]{1,18}", token := self._token):
-            raise self._fail("a number")
+        if not re.fullmatch(r"-?[0-9]{1,19}", token := self._token) or abs(int(token)) >= 2**63:
+            raise self._fail("a number of at most 63 bits" if token.isdigit() else "a number")
         self._advance()
         return int(token)
 
