@@ -36,6 +36,7 @@ def run_round(rng, limit, folder):
         rng.shuffle(payloads)
         _compare(rng, ours, theirs, payloads, expected)
     assert_agrees(ours, theirs, batches[rng.randrange(1, 9)])  # This reads the columns too, which is slow.
+    _compare_selection(rng, ours, batches[-1], expected)
     return Counter("rejected" if expected[payload] is None else "accepted" for payload in mutants)
 
 
@@ -57,6 +58,28 @@ def _compare(rng, ours, theirs, payloads, expected):
     threads = rng.choice([1, 1, 3])
     batch = sw.decode(ours, _as_input(rng, payloads), on_error="mask", threads=threads)
     assert_rows(batch, theirs, payloads, list(map(expected.get, payloads)), threads)
+
+
+def _random_path(rng, descriptor):
+    field = rng.choice(descriptor.fields)
+    goes_on = field.message_type and field.message_type.fields and rng.random() < 0.7
+    return f"{field.name}.{_random_path(rng, field.message_type)}" if goes_on else field.name
+
+
+def _compare_selection(rng, ours, payloads, expected):
+    """`fields=` gives the columns of a full decode, for every row that upb takes."""
+    descriptor = types_of(ours.type_name)[1].DESCRIPTOR
+    fields = [_random_path(rng, descriptor) for _ in range(rng.randint(1, 3))]
+    good = [row for row, payload in enumerate(payloads) if expected[payload] is not None]
+    whole, part = (sw.decode(ours, payloads, chosen, "mask")[good] for chosen in (None, fields))
+    assert part.valid.all(), fields
+    for path in fields:
+        assert _printed(part[path]) == _printed(whole[path]), (path, fields)
+
+
+def _printed(column):
+    """So that a NaN equals itself."""
+    return repr(column.to_list() if hasattr(column, "to_list") else column.tolist())
 
 
 def assert_rows(batch, theirs, payloads, expected, threads=1):

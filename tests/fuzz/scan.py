@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from unittest import mock
 
 import onnx
 import polars as pl
@@ -106,11 +107,19 @@ def run_round(rng, limit, folder):
         if paths := rng.sample(read, min(size, len(read))):
             few = sw.scan(paths, dims=DIMS)
             assert_same_rows(tables, tables_of(few))
+    _assert_skimming_agrees(rng, tables)
     if paths and len(few.tensors()):
         assert sw.diff(few, few).is_empty()
         for message_type in (ShardingSpecProto, OpSharding):
             _assert_extracts(message_type, paths)
     return Counter(tables["files"]["status"])
+
+
+def _assert_skimming_agrees(rng, tables):
+    """Large files are read in pieces, around their weights."""
+    paths = rng.sample(tables["files"]["file"].to_list(), 1 + len(tables["files"]) // 10)
+    with mock.patch("shardwire.sources.loading._SMALL_FILE", 0), mock.patch("shardwire.codec.skimming._FIRST_READ", 32):
+        assert_same_rows(tables, tables_of(scan_quietly(paths, dims=DIMS)))
 
 
 def _assert_extracts(message_type, paths):
