@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import onnx
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from google.protobuf import struct_pb2
 
 import shardwire as sw
 from shardwire.protos.onnx import (
@@ -106,6 +108,70 @@ def test_ragged():
     assert sw.Ragged.from_lists([[], []]).sum().tolist() == [0, 0]
     assert sw.Ragged.from_lists([[2**31 - 1] * 2], np.int32).sum().tolist() == [2**32 - 2]
     assert sw.Ragged.from_lists([["a"], ["b", "a"], []]).contains("a").tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "fill", "padded"),
+    [
+        (2**62 + 1, "int64", 2**32, "int64"),
+        (2**62 + 1, "uint64", -1, "int64"),
+        (7, "int32", 2**40, "int64"),
+        (7, "int32", -1, "int32"),
+        (7, "int64", 0.5, "float64"),
+        (7, "int64", None, "object"),
+    ],
+)
+def test_padding_changes_no_value(value, dtype, fill, padded):
+    matrix = sw.Ragged.from_lists([[value], []], dtype).to_padded(fill)
+    assert (matrix.tolist(), matrix.dtype) == ([[value], [fill]], padded)
+
+
+def test_a_ragged_refuses_what_it_cannot_hold():
+    with pytest.raises(ValueError, match="no numpy type"):
+        sw.Ragged.from_lists([[2**63 + 1], []]).to_padded(-1)
+    for value, dtype in [(1.5, "int64"), (2**31, "int32"), (-1, "uint8"), (2**24 + 1, "float32"), (2, "bool")]:
+        with pytest.raises(ValueError, match="would change"):
+            sw.Ragged.from_lists([[value]], dtype)
+    with pytest.raises(TypeError, match="must be a list"):
+        sw.Ragged.from_lists([[1], None])
+
+
+def test_single_columns_reach_arrow_and_polars():
+    batch = sw.Batch.from_columns(
+        ShardingSpecProto, {"tensor_name": ["é", ""], "device": [[1, 2], []], "sharded_dim": [[], [{"axis": 3}]]}
+    )
+    expected = {
+        "tensor_name": ["é", ""],
+        "device": [[1, 2], []],
+        "sharded_dim": [[], [{"axis": 3, "simple_sharding": []}]],
+    }
+    assert {name: pa.array(batch[name]).to_pylist() for name in expected} == expected
+    assert pl.DataFrame({name: batch[name] for name in expected}).to_dict(as_series=False) == expected
+    with pytest.raises(ValueError, match="string 0 is not valid UTF-8"):
+        pa.array(sw.decode(ShardingSpecProto, [b"\x0a\x01\xff"])["tensor_name"])
+
+
+def test_gaps_in_maps_and_pandas_arrays_are_absent():
+    maps = sw.Batch.from_columns(struct_pb2.Struct, {"fields": [None, {"a": {"bool_value": True}}]})
+    assert [struct_pb2.Struct.FromString(payload).items() for payload in sw.encode(maps)] == [[], [("a", True)]]
+    axes = sw.Batch.from_columns(ShardedDimProto, {"axis": pd.array([2**62 + 1, None])})
+    assert axes.to_messages() == [ShardedDimProto(axis=2**62 + 1), ShardedDimProto()]
+
+
+def test_common_slips_are_named(batch):
+    namesake = sw.decode(onnx.ShardingSpecProto, [b""])
+    for words, slip in [
+        ("the type comes first", lambda: sw.decode([b""], ShardingSpecProto)),
+        ("another descriptor", lambda: sw.concat([batch, namesake])),
+        ("another descriptor", lambda: batch[0].merge_from(namesake[0])),
+        ("has nulls", lambda: namesake[pl.Series([None], dtype=pl.Boolean)]),
+        ("must be a dict", lambda: sw.remap_devices(batch, [1, 0])),
+        ("must be a dict", lambda: sw.scan([], dims=["batch"])),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            slip()
+    with pytest.raises(ValueError, match="not the contents"):
+        sw.scan(b"\x08\x00")
 
 
 @pytest.mark.parametrize("offsets", [[], [1, 3], [0, 2], [0, 4], [0, 3, 2, 3], [0.0, 3.0], [[0, 3]]])

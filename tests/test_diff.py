@@ -1,5 +1,7 @@
 """`sw.diff`."""
 
+import sys
+
 import onnx
 import pytest
 
@@ -103,3 +105,26 @@ def test_what_cannot_be_compared(tmp_path):
         sw.diff(good, tmp_path / "bad.onnx")
     with pytest.raises(ValueError, match="old side has no"):
         sw.diff(tmp_path / "empty", good)
+
+
+def test_modules_of_one_name_stay_apart(tmp_path):
+    split, whole = (array(8), tiled([2])), (array(8), sharding())
+    for side, parameters in (("old", [split]), ("new", [whole, whole])):
+        (tmp_path / side).mkdir()
+        for name in "ab":
+            save(tmp_path / side / f"{name}.pb", module(*parameters))
+    changes = sw.diff(tmp_path / "old", tmp_path / "new").filter(role="parameter")
+    expected = [(str(tmp_path / f"new/{name}.pb"), change) for name in "ab" for change in ("resharded", "added")]
+    assert changes.select("file", "change").rows() == expected
+
+
+def test_a_model_that_was_not_read_cannot_hide_a_change(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jaxlib", None)
+    for side in ("old", "new"):
+        (tmp_path / side).mkdir()
+        save(tmp_path / side / "a.pb", module((array(8), tiled([2]))))
+        (tmp_path / side / "b.txt").write_text("HloModule m\n")
+    assert sw.diff(tmp_path / "old", tmp_path / "new").is_empty()
+    (tmp_path / "new/b.txt").write_text("HloModule n\n")
+    with pytest.raises(ValueError, match=r"b\.txt cannot be compared: .*jaxlib"):
+        sw.diff(tmp_path / "old", tmp_path / "new")

@@ -120,7 +120,7 @@ def test_the_readme_lists_every_page_and_extra():
 def test_every_column_is_described(table):
     section = PAGES["docs/tables.md"].split(f"\n## {table}\n")[1].split("\n## ")[0]
     described = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)\|", section, re.MULTILINE)))
-    inherited = SCHEMAS["tensors"] if table == "replicated" else ["file"]
+    inherited = SCHEMAS["tensors"] if table == "replicated" else ["file"] * (table != "diff")
     assert described == [column for column in SCHEMAS[table] if column not in inherited]
 
 

@@ -118,7 +118,9 @@ sw.scan  # This imports polars.
 print(in_child(clustered), clustered())
 print(in_child(clustered))
 """
-    decoded, scanned, after_polars = output_of(start(FORKING + program, EXAMPLES / "tensorflow")).splitlines()
+    decoded, scanned, after_polars = output_of(
+        start(FORKING + program, EXAMPLES / "tensorflow/lstm.summary.pb")
+    ).splitlines()
     assert (decoded, scanned) == ("{12}", "318 318")
     assert after_polars == "318" or "spawn" in after_polars
 

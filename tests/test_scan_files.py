@@ -278,3 +278,12 @@ def test_extract(tmp_path):
         assert len(sw.extract(ShardingSpecProto, tmp_path, on_error="skip")[0]) == 1
     with pytest.raises(ValueError, match="does not know where"):
         sw.extract(onnx.OperatorSetIdProto, tmp_path)
+
+
+def test_extract_does_not_take_an_unread_model_for_an_empty_one(tmp_path):
+    (tmp_path / "m.txt").write_text("HloModule m\n")
+    assert len(sw.extract(OpSharding, tmp_path)[0]) == 0
+    with pytest.raises(ValueError, match=r"m\.txt: extract reads binary"):
+        sw.extract(OpSharding, tmp_path / "m.txt")
+    with pytest.raises(ValueError, match=r"m\.onnx: the model has no graph"):
+        sw.extract(ShardingSpecProto, save(tmp_path / "m.onnx", onnx.ModelProto(ir_version=11)))

@@ -21,11 +21,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import shardwire
-from shardwire.analysis.inventory import Inventory, Phases, survey, warn_of_broken
+from shardwire.analysis.inventory import Inventory, Phases, warn_of_broken
 from shardwire.analysis.schemas import TABLES
 from shardwire.extras import require
 from shardwire.files import DRAFT_NAME, PathLike, replacing
 from shardwire.sources.finding import ModelFile, Paths, as_path_list
+from shardwire.sources.phases import survey
 from shardwire.sources.reading import checked_symbols
 
 _PART_FILES = 256

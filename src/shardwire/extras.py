@@ -18,5 +18,5 @@ def require(module: str) -> Any:
         extra = _EXTRAS[module.partition(".")[0]]
         package = "protobuf" if extra == "protobuf" else module.partition(".")[0]
         raise MissingExtraError(
-            f"this needs {package}: `pip install {package}`, or install shardwire[{extra}]"
+            f"this needs {package}: run `pip install {package}` (the extra shardwire[{extra}])"
         ) from error

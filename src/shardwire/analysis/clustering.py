@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array
-from shardwire.columns.strings import distinct_rows
-from shardwire.placement.onnx_devices import is_repeat
-from shardwire.placement.rules import Problems
+from shardwire.columns.distinct import distinct_rows, is_repeat
+from shardwire.placement.problems import Problems
 from shardwire.sources.clusters import ClusterModels
 from shardwire.sources.names import text_column
 

@@ -1,12 +1,13 @@
 """What changed between two scans."""
 
+import filecmp
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from shardwire.analysis.inventory import Inventory, survey, with_files
+from shardwire.analysis.inventory import Inventory, with_files
 from shardwire.analysis.schemas import SCHEMAS, conformed
 from shardwire.placement.geometry import is_same_placement
 from shardwire.placement.layouts import UNANNOTATED
@@ -14,14 +15,16 @@ from shardwire.placement.sizes import as_series
 from shardwire.placement.wording import describe
 from shardwire.sources.finding import Paths
 from shardwire.sources.models import PlacedModels
+from shardwire.sources.names import path_text
 from shardwire.sources.onnx_reader import OnnxModels
+from shardwire.sources.phases import survey
 
 _PAIR = ["pair", "occurrence"]
 _TENSOR = [*_PAIR, "match", "namesake"]
 _IDENTITY = ["print", "whole", "count"]
 _ROWS = pl.Schema(
     [
-        *((name, pl.String()) for name in ["module", "configuration", "tensor", "role", "dtype", "match"]),
+        *((name, pl.String()) for name in ["file", "module", "configuration", "tensor", "role", "dtype", "match"]),
         *((name, pl.Int64()) for name in ["number", "key", "index", "bytes", "group", "row", *_IDENTITY]),
         ("shape", pl.List(pl.Int64)),
     ]
@@ -37,11 +40,10 @@ def diff(old: Inventory | Paths, new: Inventory | Paths, dims: Mapping[str, int]
     inventories = [
         side if isinstance(side, Inventory) else Inventory.read(survey(side, "last"), dims) for side in (old, new)
     ]
-    for name, inventory in zip(("old", "new"), inventories, strict=True):
+    for name, inventory, other in zip(("old", "new"), inventories, inventories[::-1], strict=True):
         for path, detail in inventory.files().filter(pl.col("status") == "error").select("file", "detail").rows():
             raise ValueError(f"{path}: {detail}")
-        if not any(inventory._placed()):
-            raise NothingToCompareError(f"the {name} side has no ONNX model or HLO module")
+        _check_comparable(name, inventory, other)
     are_single = all(len(inventory._files) == 1 and inventory._files[0].is_named for inventory in inventories)
     before, after = sides = [_Side(inventory, are_single) for inventory in inventories]
 
@@ -66,7 +68,10 @@ def diff(old: Inventory | Paths, new: Inventory | Paths, dims: Mapping[str, int]
         "resharded": pl.lit(pl.Series(~is_same_placement(*identities))),
     }
     table = table.with_columns(change=pl.coalesce(pl.when(is_so).then(pl.lit(name)) for name, is_so in changes.items()))
-    table = table.drop_nulls("change")
+    table = table.with_columns(file=pl.coalesce(pl.col("file_new").max().over(_PAIR), "file"))
+    table = configurations.join(
+        table.drop_nulls("change"), on=configurations.columns, nulls_equal=True, maintain_order="left_right"
+    )
     size, size_new = (pl.when(pl.col(f"role{end}").is_null()).then(0).otherwise(f"bytes{end}") for end in ("", "_new"))
     table = table.with_columns(
         *(pl.coalesce(f"{name}_new", name).alias(name) for name in ("module", "tensor", "role", "index")),
@@ -77,8 +82,18 @@ def diff(old: Inventory | Paths, new: Inventory | Paths, dims: Mapping[str, int]
     return conformed(table, SCHEMAS["diff"])
 
 
-class NothingToCompareError(ValueError):
-    """One side of a comparison holds no model."""
+class NotComparableError(ValueError):
+    """One side of a comparison holds no model, or one that could not be read."""
+
+
+def _check_comparable(name: str, inventory: Inventory, other: Inventory) -> None:
+    """A model that was skipped for want of its framework could hide a change, unless both sides have it alike."""
+    twins = {file.relative_path: file.location for file in other._unread()}
+    for file in inventory._unread():
+        if file.relative_path not in twins or not filecmp.cmp(file.location, twins[file.relative_path], shallow=False):
+            raise NotComparableError(f"{path_text(file.path)} cannot be compared: {file.detail}")
+    if not any(inventory._placed()):
+        raise NotComparableError(f"the {name} side has no ONNX model or HLO module")
 
 
 class _Side:
@@ -97,7 +112,7 @@ class _Side:
     def under(self, configurations: pl.DataFrame) -> pl.DataFrame:
         """A row for each tensor and configuration, with all its placements folded into one identity."""
         tensors = self.rows.unique(_TENSOR, keep="first", maintain_order=True)
-        tensors = tensors.select(*_TENSOR, "module", "tensor", "role", "index", "dtype", "shape")
+        tensors = tensors.select(*_TENSOR, "file", "module", "tensor", "role", "index", "dtype", "shape")
         placements = (
             self.rows.drop_nulls("print")
             .group_by(*_TENSOR, "configuration")

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from shardwire.analysis import clustering, onnx_checks
-from shardwire.analysis.hlo import Splits
 from shardwire.analysis.onnx_checks import Check
 from shardwire.analysis.onnx_operators import check_operators
-from shardwire.placement.rules import SEVERITIES, Problems
+from shardwire.analysis.splits import Splits
+from shardwire.placement.problems import Problems
+from shardwire.placement.rules import SEVERITIES
 from shardwire.sources.clusters import ClusterModels
 from shardwire.sources.hlo_reader import HloModels
 from shardwire.sources.models import Models, PlacedModels

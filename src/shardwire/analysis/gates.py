@@ -40,7 +40,7 @@ def failed_gates(
 def _unknown(model: dict[str, Any]) -> str | None:
     if model["unknown_tensors"]:
         tensors = counted(model["unknown_tensors"], "tensor")
-        advice = "bind symbolic sizes with --dim, and mend invalid annotations"
+        advice = "mend invalid annotations, list missing devices, and bind symbolic sizes with --dim"
         return f"the bytes per device of {tensors} are not known, so the limit cannot be checked; {advice}"
     return "a device holds 2^63 bytes or more; check the shapes" if model["overflows"] else None
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 
-from shardwire.analysis import clustering, hlo, onnx_flow, tensors
+from shardwire.analysis import clustering, collectives, onnx_flow, splits, tensors
 from shardwire.analysis.findings import findings
 from shardwire.analysis.memory import memory
 from shardwire.analysis.schemas import SCHEMAS, conformed
@@ -18,11 +18,12 @@ from shardwire.columns.arrays import Array
 from shardwire.files import PathLike
 from shardwire.placement.place import Placement
 from shardwire.sources.clusters import ClusterModels
-from shardwire.sources.finding import ModelFile, Paths, choose_phases, find_files
+from shardwire.sources.finding import ModelFile, Paths
 from shardwire.sources.hlo_reader import HloModels
 from shardwire.sources.models import Models, PlacedModels
 from shardwire.sources.names import path_text
 from shardwire.sources.onnx_reader import OnnxModels
+from shardwire.sources.phases import survey
 from shardwire.sources.reading import checked_symbols, read_models
 from shardwire.text import counted, html_table, printable
 
@@ -39,8 +40,8 @@ _QUERIES: dict[str, tuple[type[Models], Callable[..., pl.DataFrame]]] = {
     "shards": (PlacedModels, tensors.shards),
     "replicated": (PlacedModels, tensors.replicated),
     "memory": (PlacedModels, memory),
-    "splits": (HloModels, hlo.splits),
-    "collectives": (HloModels, hlo.collectives),
+    "splits": (HloModels, splits.splits),
+    "collectives": (HloModels, collectives.collectives),
     "reshards": (OnnxModels, onnx_flow.reshards),
     "stages": (OnnxModels, onnx_flow.stages),
     "clusters": (ClusterModels, clustering.clusters),
@@ -58,12 +59,6 @@ def scan(paths: Paths, dims: Mapping[str, int] | None = None, phases: Phases = "
     inventory = Inventory.read(survey(paths, phases), dims)
     warn_of_broken(inventory.files())
     return inventory
-
-
-def survey(paths: Paths, phases: str, ignore: Callable[[str], bool] | None = None) -> list[ModelFile]:
-    files = find_files(paths, ignore)
-    choose_phases(files, phases)
-    return files
 
 
 def warn_of_broken(files: pl.DataFrame) -> None:

@@ -11,7 +11,7 @@ import polars as pl
 
 from shardwire.analysis.tensors import on_devices, stored_rows
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
-from shardwire.columns.strings import distinct_values
+from shardwire.columns.distinct import distinct_values
 from shardwire.placement.geometry import Geometry
 from shardwire.placement.layouts import UNANNOTATED, mixed
 from shardwire.placement.sizes import as_series

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from shardwire.analysis.onnx_flow import ends, staged_nodes
-from shardwire.columns.strings import distinct_rows
-from shardwire.placement.onnx_devices import is_repeat
-from shardwire.placement.rules import MAX_DEVICES, Problems
+from shardwire.columns.distinct import distinct_rows, is_repeat
+from shardwire.placement.problems import Problems
+from shardwire.placement.rules import MAX_DEVICES
 from shardwire.sources.models import NO_CONFIGURATION
 from shardwire.sources.names import as_text, text_column
 from shardwire.sources.onnx_reader import OnnxModels

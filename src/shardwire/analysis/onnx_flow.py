@@ -6,7 +6,7 @@ import polars as pl
 from shardwire.analysis.memory import total
 from shardwire.columns import Ragged
 from shardwire.columns.arrays import Array
-from shardwire.columns.strings import distinct_values
+from shardwire.columns.distinct import distinct_values
 from shardwire.placement.geometry import Geometry, Pieces
 from shardwire.placement.sizes import as_series, in_bytes, products
 from shardwire.sources.dtypes import ONNX_TYPES

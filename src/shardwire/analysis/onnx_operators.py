@@ -15,9 +15,9 @@ from shardwire.analysis.onnx_checks import Check
 from shardwire.analysis.onnx_flow import ends, produced, usable_specs
 from shardwire.columns import Payloads
 from shardwire.columns.arrays import Array, offsets_of
-from shardwire.columns.strings import distinct_rows
+from shardwire.columns.distinct import distinct_rows
 from shardwire.placement.geometry import Geometry
-from shardwire.placement.rules import Problems
+from shardwire.placement.problems import Problems
 from shardwire.sources.names import text_column
 from shardwire.sources.onnx_reader import OnnxModels
 

@@ -37,7 +37,7 @@ SCHEMAS = {
         "stages": "file configuration pipeline_stage nodes weight_bytes",
         "totals": "file configuration devices most imbalance overflows tensors unannotated_tensors unannotated_bytes "
         "unknown_tensors stored copied",
-        "diff": "module configuration tensor role index change old new shard_bytes_delta",
+        "diff": "module configuration tensor role index change old new shard_bytes_delta file",
     }.items()
 }
 # The public tables that stay small enough to be written out unasked.

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Records, Strings
-from shardwire.columns.arrays import Array
+from shardwire.columns.arrays import Array, rows_holding
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection
@@ -42,7 +42,7 @@ class Trail(tuple[tuple[Schema, FieldSchema, Array | None], ...]):
     def describe(self, index: int) -> str:
         for _, _, offsets in reversed(self):
             if offsets is not None:
-                index = int(np.searchsorted(offsets, index, "right")) - 1
+                index = int(rows_holding(offsets, index))
         return f"row {index}: {'.'.join(field.name for _, field, _ in self)}"
 
 

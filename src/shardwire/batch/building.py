@@ -10,13 +10,13 @@ from shardwire.batch import casting
 from shardwire.batch.paths import along
 from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
-from shardwire.codec.inputs import input_of
+from shardwire.codec.inputs import input_of, speaks_arrow
 from shardwire.columns import Ragged, Records, Stored
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
 from shardwire.message.base import bridge_of, class_of
-from shardwire.message.values import PARTIAL_REASON, checked_value
+from shardwire.message.values import OTHER_DESCRIPTOR, PARTIAL_REASON, checked_value
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Selection
 
 
@@ -106,7 +106,7 @@ def _checked(records: Records, prefix: str) -> Records:
 
 
 def _stored(selection: Selection, field: FieldSchema, column: Any, path: str) -> Stored:
-    if hasattr(column, "__arrow_c_array__") or hasattr(column, "__arrow_c_stream__"):
+    if speaks_arrow(column) and not isinstance(column, Ragged | ByteRows):
         from shardwire.batch.arrow_in import read_column
 
         column = read_column(selection, field, column, path)
@@ -142,7 +142,7 @@ def _as_lists(field: FieldSchema, column: Any, path: str) -> Ragged[Any] | Lists
         kept = ~np.ma.getmaskarray(column)
         return Lists(np.ma.getdata(column)[kept], offsets_of(kept.sum(axis=1)))
     rows: list[Any] = [
-        [] if row is None else checked_value(field, row, f"a row of {path}") for row in _as_list(column, path)
+        {} if row is None else checked_value(field, row, f"a row of {path}") for row in _as_list(column, path)
     ]
     if field.is_map:
         rows = [[{"key": key, "value": value} for key, value in row.items()] for row in rows]
@@ -176,7 +176,8 @@ def _flat(selection: Selection, field: FieldSchema, column: Any, path: str) -> G
         return Given(casting.cast_strings(field, values, path), present)
     if not (isinstance(values, Records) and field.is_message and values.selection.schema is field.message):
         given = values.selection.schema.name if isinstance(values, Records) else "strings"
-        raise TypeError(f"{path} takes {field.message.name if field.is_message else field.kind} values, not {given}")
+        wanted = field.message.name if field.is_message else field.kind
+        raise TypeError(f"{path} takes {wanted} values, not {OTHER_DESCRIPTOR if given == wanted else given}")
     if values.selection is not selection.child(field):
         raise ValueError(f"{path}: the one batch or the other {PARTIAL_REASON}")
     return Given(values, present)

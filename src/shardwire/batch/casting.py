@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardwire.columns import Strings
-from shardwire.columns.arrays import Array, exact_array, frozen
+from shardwire.columns.arrays import Array, cast, exact_array, frozen
 from shardwire.message.values import checked_item
 from shardwire.schema import FieldSchema
 
@@ -29,16 +29,8 @@ def cast_numbers(field: FieldSchema, given: Array, present: Array | None, path: 
         raise TypeError(f"{path} takes {field.dtype} values, not {given.dtype}")
     if present is not None:
         given = np.where(present, given, given.dtype.type(0))
-    with np.errstate(all="ignore"):
-        values = given.astype(field.dtype, order="C")
-        if values.dtype != given.dtype:
-            changed = (values.astype(given.dtype) != given) | ((values < 0) != (given < 0))
-            if given.dtype.kind == values.dtype.kind == "f":
-                changed &= ~np.isnan(given)
-            elif "f" in (given.dtype.kind, values.dtype.kind):  # Some CPUs clamp, which a round trip hides.
-                floats, integers = (given, values) if given.dtype.kind == "f" else (values, given)
-                changed |= floats >= float(np.iinfo(integers.dtype).max + 1)
-            _refuse(changed, given, path, f"would change as {field.dtype}")
+    values, changed = cast(given, field.dtype)
+    _refuse(changed, given, path, f"would change as {field.dtype}")
     if field.closed_enum:
         undeclared = ~np.isin(values, field.closed_enum)
         _refuse(undeclared if present is None else undeclared & present, given, path, "is not a value of its enum")

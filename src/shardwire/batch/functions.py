@@ -12,7 +12,7 @@ from shardwire.codec.errors import EncodeError
 from shardwire.codec.inputs import input_of
 from shardwire.columns import Payloads, Records
 from shardwire.columns.records import concatenate
-from shardwire.message.values import PARTIAL_REASON
+from shardwire.message.values import OTHER_DESCRIPTOR, PARTIAL_REASON
 from shardwire.schema import Selection, schema_of
 
 OnError = Literal["raise", "mask"]
@@ -67,7 +67,8 @@ def concat(batches: Iterable[Batch]) -> Batch:
             raise TypeError(f"concat takes batches, but item {number} is a {type(part).__name__}")
         selection, first = part._records.selection, parts[0]._records.selection
         if selection.schema is not first.schema:
-            raise TypeError(f"batch {number} holds {part.type_name}, another type than batch 0's {parts[0].type_name}")
+            other = OTHER_DESCRIPTOR if part.type_name == parts[0].type_name else f"another type, {part.type_name}"
+            raise TypeError(f"batch 0 holds {parts[0].type_name}, but batch {number} holds {other}")
         if selection is not first:
             raise ValueError(f"batch {number} was decoded with other fields than batch 0")
     starts = list(accumulate(map(len, parts), initial=0))

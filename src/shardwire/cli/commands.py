@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 import polars as pl
 
-from shardwire.analysis.diff import NothingToCompareError, diff
+from shardwire.analysis.diff import NotComparableError, diff
 from shardwire.analysis.gates import failed_gates
-from shardwire.analysis.inventory import Inventory, survey
+from shardwire.analysis.inventory import Inventory
 from shardwire.analysis.schemas import TABLES
 from shardwire.cli import output
 from shardwire.cli.main import FAILED, WRONG_CALL
@@ -15,6 +15,7 @@ from shardwire.cli.progress import progress
 from shardwire.cli.report import print_report, print_unread, unread_remarks
 from shardwire.files import replacing
 from shardwire.placement.place import place
+from shardwire.sources.phases import survey
 from shardwire.text import byte_size, counted, printable
 
 _FINDINGS_OF_A_RULE = 10  # in one file
@@ -116,17 +117,17 @@ def run_diff(old: str, new: str, dims: dict[str, int], form: str) -> int:
     sides = [_read((path,), dims) for path in (old, new)]
     if status := max(_status(side.files(), True) for side in sides):
         return status
-    for inventory in sides:
-        _remark_on_unread(inventory)
     try:
         changes = diff(sides[0], sides[1])
-    except NothingToCompareError as error:
-        raise click.UsageError(str(error)) from None
+    except NotComparableError as error:
+        raise click.UsageError(printable(str(error))) from None
+    for inventory in sides:
+        _remark_on_unread(inventory)
     if form != "table":
         output.print_table(changes, form)
         return FAILED if len(changes) else 0
-    for part in changes.partition_by("module", "configuration", maintain_order=True):
-        output.line(", configuration ".join(filter(None, part.row(0)[:2])), bold=True)
+    for (file, configuration), part in changes.group_by("file", "configuration", maintain_order=True):
+        output.line(", configuration ".join(filter(None, [file, configuration])), bold=True)
         for row in part.iter_rows(named=True):
             delta = row["shard_bytes_delta"]
             gain = f" ({'+' * (delta > 0)}{byte_size(delta)} a device)" if delta else ""

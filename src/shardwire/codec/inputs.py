@@ -125,19 +125,23 @@ def input_of(payloads: Any) -> Input:
         raise TypeError(f"an array of dtype {payloads.dtype} drops each payload's trailing zeros: use dtype=object")
     if getattr(payloads, "dtype", None) == np.dtype(object) and hasattr(payloads, "to_numpy"):  # pandas
         return ListInput(payloads.to_numpy(na_value=None).tolist())
-    if hasattr(payloads, "__arrow_c_array__") or hasattr(payloads, "__arrow_c_stream__"):
+    if speaks_arrow(payloads):
         chunks = arrow_chunks(payloads)
         return SegmentInput(_arrow_segments(chunks), sum(map(len, chunks)))
     return ListInput(list(payloads))
 
 
+def speaks_arrow(column: Any) -> bool:
+    return any(hasattr(column, name) for name in ("__arrow_c_array__", "__arrow_c_stream__", "__arrow_array__"))
+
+
 def arrow_chunks(column: Any) -> list[Any]:
     import pyarrow as pa
 
+    if not isinstance(column, pa.Array) and not hasattr(column, "__arrow_c_stream__"):
+        column = pa.array(column)
     if isinstance(column, pa.Array):
         return [column]
-    if hasattr(column, "__arrow_c_array__"):
-        return [pa.array(column)]
     chunked = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array(column)
     return list(chunked.chunks) or [pa.array([], chunked.type)]
 

@@ -9,7 +9,7 @@ from shardwire.codec.errors import EncodeError
 from shardwire.codec.plan import Plan
 from shardwire.codec.workspace import Workspace
 from shardwire.columns import Ragged, Records, Stored, Strings
-from shardwire.columns.arrays import Array, address
+from shardwire.columns.arrays import Array, address, rows_holding
 from shardwire.kernels import tables
 from shardwire.kernels.structs import array_of
 from shardwire.schema import FieldSchema
@@ -130,7 +130,7 @@ class Tree:
         row, names = int(present.argmin()), [field.name]
         while index:
             column = self._columns[index]
-            row = int(np.searchsorted(self._held[index - 1].values.offsets, row, "right")) - 1
+            row = int(rows_holding(self._held[index - 1].values.offsets, row))
             names.insert(0, self.plan.fields[column.field].name)
             index = column.parent
         raise EncodeError(f"row {row}: the required field {'.'.join(names)} is not set")

@@ -58,6 +58,22 @@ def exact_array(items: Sequence[Any]) -> Array:
     return array
 
 
+def cast(given: Array, dtype: Any) -> tuple[Array, Array]:
+    """A copy of some numbers in another type, and where that changed them."""
+    with np.errstate(all="ignore"):
+        values = given.astype(dtype, order="C")
+        if values.dtype == given.dtype:
+            return values, np.zeros(len(values), bool)
+        changed = (values.astype(given.dtype) != given) | ((values < 0) != (given < 0))
+        kinds = given.dtype.kind + values.dtype.kind
+        if kinds == "ff":
+            changed &= ~np.isnan(given)
+        elif "f" in kinds and "b" not in kinds:  # Some CPUs clamp, which a round trip hides.
+            floats, integers = (given, values) if given.dtype.kind == "f" else (values, given)
+            changed |= floats >= float(np.iinfo(integers.dtype).max + 1)
+    return values, changed
+
+
 def row_number(key: Any, length: int) -> int | None:
     """The row that a single integer names, or None for any other kind of key."""
     if isinstance(key, bool | np.bool_):
@@ -75,6 +91,8 @@ def selected_rows(key: Any, length: int) -> Rows:
         start, stop, step = key.indices(length)
         return slice(start, max(start, stop)) if step == 1 else np.arange(start, stop, step)
     rows = np.asarray(key.filled(False) if isinstance(key, np.ma.MaskedArray) and key.dtype == bool else key)
+    if rows.dtype == object and rows.ndim == 1 and None in rows.tolist():
+        raise TypeError("the selection has nulls: fill them first, as with fill_null(False)")
     if rows.ndim != 1 or (rows.dtype.kind not in "biu" and len(rows)):
         raise TypeError(f"rows are chosen by an integer, slice, mask or integer array, not by {type(key).__name__}")
     if rows.dtype == bool:
@@ -116,3 +134,9 @@ def take(values: Any, rows: Rows) -> Any:
 def positions_in_lists(offsets: Array) -> Array:
     """Each value's place in its own list."""
     return ranges(np.zeros(len(offsets) - 1, np.int64), np.diff(offsets), offsets)
+
+
+def rows_holding(offsets: Array, positions: Any) -> Array:
+    """The row whose list has each of these places among the values."""
+    rows: Array = np.searchsorted(offsets, positions, "right") - 1
+    return rows

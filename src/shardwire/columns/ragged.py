@@ -9,6 +9,7 @@ import numpy as np
 from shardwire.columns.arrays import (
     Array,
     Rows,
+    cast,
     checked_offsets,
     exact_array,
     frozen,
@@ -45,6 +46,22 @@ def _own(values: Any) -> Any:
     raise TypeError("values must be a batch, strings, or numbers that fit one numpy type")
 
 
+def _as_numbers(values: Any) -> Array:
+    if not isinstance(values, np.ndarray):
+        raise TypeError(f"this needs lists of numbers, not of {type(values).__name__}")
+    return values
+
+
+def _type_for_both(values: Array, fill: Any) -> Any:
+    fills = np.array([fill])
+    if values.dtype == object or fills.dtype.kind not in "biuf":
+        return object
+    for dtype in (values.dtype, np.int64, np.uint64, np.float64):
+        if not cast(fills, dtype)[1].any() and (dtype == values.dtype or not cast(values, dtype)[1].any()):
+            return dtype
+    raise ValueError(f"no numpy type holds both these {values.dtype} values and the fill {fill}: choose another")
+
+
 class Ragged(Generic[Values]):
     """Row i is `values[offsets[i]:offsets[i + 1]]`. The values are numbers, `Strings` or a `Batch`."""
 
@@ -64,11 +81,21 @@ class Ragged(Generic[Values]):
 
     @classmethod
     def from_lists(cls, lists: Iterable[Any], dtype: Any = None) -> "Ragged[Any]":
+        """No integer may change in the cast to `dtype`, and no float may become another integer."""
         rows = list(lists)
-        if any(issubclass(kind, str | bytes) for kind in set(map(type, rows))):
-            raise TypeError("each row must be a list, not a string")
-        flat = list(chain.from_iterable(rows))
-        return cls._trusted(_own(flat if dtype is None else np.array(flat, dtype)), offsets_of(lengths_of(rows)))
+        for kind in set(map(type, rows)):
+            if issubclass(kind, str | bytes) or not issubclass(kind, Sized):
+                raise TypeError(f"each row must be a list, not {kind.__name__}")
+        values = _own(list(chain.from_iterable(rows)))
+        if dtype is not None and np.dtype(dtype).kind in "biuf":
+            given = _as_numbers(values)
+            values, changed = cast(given, dtype)
+            if changed.any() and not given.dtype.kind == values.dtype.kind == "f":
+                raise ValueError(f"{given[changed.argmax()]} would change as {values.dtype}")
+            values = frozen(values)
+        elif dtype is not None:
+            raise TypeError(f"dtype is for numbers, and cannot be {np.dtype(dtype)}")
+        return cls._trusted(values, offsets_of(lengths_of(rows)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ragged, (self._values, self._offsets)
@@ -116,11 +143,6 @@ class Ragged(Generic[Values]):
 
     __hash__ = None  # type: ignore[assignment]
 
-    def _numbers(self) -> Array:
-        if not isinstance(self._values, np.ndarray):
-            raise TypeError(f"this needs lists of numbers, not of {type(self._values).__name__}")
-        return self._values
-
     def _reduce(self, operation: np.ufunc, values: Array, empty: int) -> Array:
         is_filled = self._offsets[1:] > self._offsets[:-1]
         reduced = operation.reduceat(values, self._offsets[:-1][is_filled])
@@ -129,27 +151,26 @@ class Ragged(Generic[Values]):
         return result
 
     def sum(self) -> Array:
-        return self._reduce(np.add, self._numbers(), 0)
+        return self._reduce(np.add, _as_numbers(self._values), 0)
 
     def prod(self) -> Array:
-        return self._reduce(np.multiply, self._numbers(), 1)
+        return self._reduce(np.multiply, _as_numbers(self._values), 1)
 
     def min(self) -> np.ma.MaskedArray[Any, Any]:
-        return np.ma.MaskedArray(self._reduce(np.minimum, self._numbers(), 0), self.lengths == 0)
+        return np.ma.MaskedArray(self._reduce(np.minimum, _as_numbers(self._values), 0), self.lengths == 0)
 
     def max(self) -> np.ma.MaskedArray[Any, Any]:
-        return np.ma.MaskedArray(self._reduce(np.maximum, self._numbers(), 0), self.lengths == 0)
+        return np.ma.MaskedArray(self._reduce(np.maximum, _as_numbers(self._values), 0), self.lengths == 0)
 
     def contains(self, value: Any) -> Array:
-        values = self._values if isinstance(self._values, Strings) else self._numbers()
+        values = self._values if isinstance(self._values, Strings) else _as_numbers(self._values)
         return self._reduce(np.logical_or, values == value, False)
 
     def to_padded(self, fill: Any = 0) -> Array:
         """A matrix as wide as the longest row. Its type widens if `fill` needs that."""
-        values = self._values.to_numpy() if isinstance(self._values, Strings) else self._numbers()
-        dtype = values.dtype if values.dtype == object else np.result_type(values, np.min_scalar_type(fill))
+        values = self._values.to_numpy() if isinstance(self._values, Strings) else _as_numbers(self._values)
         lengths = self.lengths
-        padded = np.full((len(self), lengths.max(initial=0)), fill, dtype)
+        padded = np.full((len(self), lengths.max(initial=0)), fill, _type_for_both(values, fill))
         padded[np.arange(padded.shape[1]) < lengths[:, None]] = values
         return padded
 
@@ -158,6 +179,15 @@ class Ragged(Generic[Values]):
         flat = values.tolist() if isinstance(values, np.ndarray) else values.to_list()
         ends = self._offsets.tolist()
         return list(map(flat.__getitem__, map(slice, ends, ends[1:])))
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+        import pyarrow as pa
+
+        values: Any = self._values
+        items = (
+            values.to_arrow().to_struct_array().combine_chunks() if hasattr(values, "to_arrow") else pa.array(values)
+        )
+        return pa.LargeListArray.from_arrays(self._offsets, items).__arrow_c_array__(requested_schema)
 
     def __repr__(self) -> str:
         values: Any = self._values

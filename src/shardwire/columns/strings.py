@@ -13,10 +13,11 @@ from shardwire.columns.arrays import (
     lengths_of,
     offsets_of,
     row_number,
+    rows_holding,
     selected_rows,
     take_lists,
 )
-from shardwire.kernels.strings import append_strings, find_firsts, first_not_utf8
+from shardwire.kernels.strings import append_strings, first_not_utf8
 
 _SHOWN = 6
 
@@ -104,6 +105,15 @@ class ByteRows:
         row = first_not_utf8(address(self._data), address(self._offsets), len(self))
         return None if row < 0 else row
 
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+        import pyarrow as pa
+
+        if self._is_text and (row := self._first_not_utf8()) is not None:
+            raise ValueError(f"string {row} is not valid UTF-8, which Arrow's text must be")
+        kind = pa.large_string() if self._is_text else pa.large_binary()
+        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data)]
+        return pa.Array.from_buffers(kind, len(self), buffers).__arrow_c_array__(requested_schema)
+
     def __iter__(self) -> Iterator[Any]:
         for first in range(0, len(self), 4096):
             yield from self._items(first, min(4096, len(self) - first))
@@ -127,12 +137,6 @@ class Payloads(ByteRows, Sequence[bytes]):
         if isinstance(other, Payloads):
             return np.array_equal(self._offsets, other._offsets) and np.array_equal(self._data, other._data)
         return self.to_list() == other if isinstance(other, list) else NotImplemented
-
-    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
-        import pyarrow as pa
-
-        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers).__arrow_c_array__(requested_schema)
 
 
 class Strings(ByteRows):
@@ -158,7 +162,7 @@ class Strings(ByteRows):
         rows = np.flatnonzero(equal)
         ours, theirs = self._take(rows), strings._take(rows)
         differences = np.flatnonzero(ours._data != theirs._data)
-        equal[rows[np.searchsorted(ours._offsets, differences, "right") - 1]] = False
+        equal[rows[rows_holding(ours._offsets, differences)]] = False
         return equal
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
@@ -183,23 +187,3 @@ class Strings(ByteRows):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_numpy(), dtype)
-
-
-def distinct_rows(rows: ByteRows, salts: Array | None = None) -> tuple[Array, Array]:
-    """The first of each set of equal rows, in order, and the number of each row's set.
-
-    Rows with different salts are never equal.
-    """
-    count = len(rows)
-    salts = np.zeros(count, np.int64) if salts is None else np.ascontiguousarray(salts, np.int64)
-    firsts, slots = np.empty(count, np.int64), np.zeros(1 << (count + count // 4 + 1).bit_length(), np.int64)
-    data, offsets = address(rows.data), address(rows.offsets)
-    find_firsts(address(firsts), data, offsets, address(salts), count, address(slots), len(slots) - 1)
-    is_first = firsts == np.arange(count)
-    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts]
-
-
-def distinct_values(*columns: Array) -> tuple[Array, Array]:
-    """`distinct_rows`, for rows of integers."""
-    rows = np.column_stack(columns).astype(np.int64, copy=False)
-    return distinct_rows(Payloads._trusted(rows.ravel().view(np.uint8), 8 * len(columns) * np.arange(len(rows) + 1)))

@@ -21,6 +21,7 @@ from shardwire.message.values import (
     items_of,
     set_fields,
     transformed,
+    type_text,
 )
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection, schema_of
 
@@ -202,7 +203,7 @@ def _assigned(schema: Schema, field: FieldSchema, value: Any) -> Any:
 
 def _of_same_type(message: Message, other: Any) -> Any:
     if not isinstance(other, Message) or other.__schema__ is not message.__schema__:
-        raise TypeError(f"expected another {message.__schema__.name}, not {type(other).__name__}")
+        raise TypeError(f"expected another {message.__schema__.name}, not {type_text(other, message.__schema__)}")
     return other
 
 

@@ -23,7 +23,7 @@ from shardwire.kernels.encode.block import encode_block
 from shardwire.kernels.objects import Bindings
 from shardwire.kernels.objects.make import make_objects
 from shardwire.kernels.objects.read import RefusedError, read_objects
-from shardwire.message.values import PARTIAL, cleaned
+from shardwire.message.values import PARTIAL, cleaned, type_text
 from shardwire.schema import Schema
 
 _MESSAGES_PER_BLOCK = 2048
@@ -92,7 +92,7 @@ class Bridge:
         for index, message in enumerate(messages):
             path = self._schema.short_name if first is None else f"row {first + index}: {self._schema.short_name}"
             if getattr(type(message), "__schema__", None) is not self._schema:
-                raise TypeError(f"{path} was expected, not {type(message).__name__}")
+                raise TypeError(f"{path} was expected, not {type_text(message, self._schema)}")
             messages[index] = cleaned(message, check_required, path)
         return read_objects(workspace.address, self.address, id(messages), check_required)
 

@@ -15,13 +15,14 @@ from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema
 
 PARTIAL = "_partial"  # an attribute of messages that were decoded with `fields=`
 PARTIAL_REASON = "was decoded with fields=, so the fields left out would be lost: decode it whole"
+OTHER_DESCRIPTOR = "the same name from another descriptor, which is another type: convert it through bytes"
 
 
 def checked_item(field: FieldSchema, value: Any, path: str) -> Any:
     """One value or element, as the exact built-in type that the kernels read."""
     if field.is_message:
         if getattr(type(value), "__schema__", None) is not field.message:
-            raise _wrong_type(path, f"a {field.message.name}", value)
+            raise TypeError(f"{path} takes a {field.message.name}, not {type_text(value, field.message)}")
         return value
     if field.kind in ("string", "bytes"):
         return _checked_string(field, value, path)
@@ -68,6 +69,11 @@ def _checked_string(field: FieldSchema, value: Any, path: str) -> str | bytes:
         if field.checks_utf8 or isinstance(value, str):
             raise ValueError(f"{path}: the text is not valid UTF-8") from None
         return bytes(value)
+
+
+def type_text(value: Any, expected: Schema) -> str:
+    """For an error about a value that is not of the expected type."""
+    return OTHER_DESCRIPTOR if type(value).__name__ == expected.short_name else type(value).__name__
 
 
 def _wrong_type(path: str, expected: str, value: Any) -> TypeError:

@@ -97,6 +97,8 @@ def remap_devices(batch: Batch, mapping: Mapping[int, int]) -> Batch:
     >>> remap_devices(sw.Batch.from_messages([ShardingSpecProto(device=[0, 1, 2])]), {0: 1, 1: 0})[0]
     ShardingSpecProto(device=[1, 0, 2])
     """
+    if not hasattr(mapping, "items"):
+        raise TypeError(f"the mapping must be a dict from old device to new, not {type(mapping).__name__}")
     if _type_name(batch) == NodeDeviceConfigurationProto.type_name:
         specs = batch["sharding_spec"]
         changed = _remapped(specs.values, mapping, specs.parents)

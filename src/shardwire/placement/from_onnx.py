@@ -7,11 +7,12 @@ import numpy as np
 
 from shardwire.columns import Ragged, Records, Strings
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists, take_lists
-from shardwire.columns.strings import distinct_rows
+from shardwire.columns.distinct import distinct_rows, is_repeat
 from shardwire.placement import layouts
 from shardwire.placement.layouts import WHOLE_AXIS, Holders, Layouts, strides_of
-from shardwire.placement.onnx_devices import NO_GROUP, DeviceLists, is_repeat
-from shardwire.placement.rules import MAX_DEVICES, Problems
+from shardwire.placement.onnx_devices import NO_GROUP, DeviceLists
+from shardwire.placement.problems import Problems
+from shardwire.placement.rules import MAX_DEVICES
 from shardwire.placement.sizes import UNKNOWN, Shapes, products
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
-from shardwire.columns.strings import distinct_rows
+from shardwire.columns.distinct import distinct_rows
 from shardwire.message.base import bridge_of
 from shardwire.placement import layouts
 from shardwire.placement.layouts import WHOLE_AXIS, Holders, Layouts
-from shardwire.placement.rules import Problems
+from shardwire.placement.problems import Problems
 from shardwire.placement.sizes import UNKNOWN
 from shardwire.placement.tiling import ShardingError, Tiling, read_tiling
 

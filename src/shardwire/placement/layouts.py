@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwire.columns import Ragged
 from shardwire.columns.arrays import Array, offsets_of
-from shardwire.placement.rules import Problems
+from shardwire.placement.problems import Problems
 
 KINDS = ("split", "replicated", "single", "manual", "unreduced", "unannotated", "invalid")
 SPLIT, REPLICATED, SINGLE, MANUAL, UNREDUCED, UNANNOTATED, INVALID = range(len(KINDS))

@@ -6,27 +6,9 @@ import numpy as np
 
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, offsets_of, ranges
+from shardwire.columns.distinct import pair_keys
 
 NO_GROUP = -1
-
-
-def pair_keys(rows: Array, values: Array) -> Array:
-    """One integer for each pair, ordered as the pairs are."""
-    low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
-    if high - low >= 1 << 30:
-        values, low, high = np.unique(values, return_inverse=True)[1], 0, len(values)
-    keys: Array = rows * (high - low + 1) + (values - low)
-    return keys
-
-
-def is_repeat(rows: Array, values: Array) -> Array:
-    """Whether the same value came earlier in the same row."""
-    keys = pair_keys(rows, values)
-    ordered = np.sort(keys)
-    repeats = np.zeros(len(keys), bool)
-    if (ordered[1:] == ordered[:-1]).any():
-        repeats[np.argsort(keys, kind="stable")[1:]] = ordered[1:] == ordered[:-1]
-    return repeats
 
 
 class DeviceLists(NamedTuple):

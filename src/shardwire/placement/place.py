@@ -17,7 +17,7 @@ from shardwire.placement.from_onnx import layouts_of_specs
 from shardwire.placement.from_xla import Use, layouts_of_tilings
 from shardwire.placement.geometry import Geometry, Pieces, is_same_placement
 from shardwire.placement.rules import FATAL, MAX_DEVICES
-from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
+from shardwire.placement.sizes import UNKNOWN, Shapes, as_series, checked_size
 from shardwire.placement.tiling import read_tiling
 from shardwire.placement.wording import describe, holders_text, slice_text
 from shardwire.placement.xla_text import parse_sharding
@@ -55,14 +55,6 @@ def place(sharding: Any, shape: Sequence[int], num_devices: int | None = None) -
     if layout.kind[0] == layouts.INVALID:
         raise ValueError(layout.problems.table().filter(pl.col("rule").is_in(FATAL))["message"][0])
     return Placement(Geometry(layout, np.zeros(1, np.int64), shapes, np.array([UNKNOWN])))
-
-
-def checked_size(size: Any, what: str) -> int:
-    if isinstance(size, bool) or not isinstance(size, int | np.integer):
-        raise TypeError(f"{what} must be an integer, not {size!r}")
-    if not 0 <= size < 2**63:
-        raise ValueError(f"{what} must be between 0 and 2^63 - 1, not {size}")
-    return int(size)
 
 
 def _as_message(sharding: Any) -> OpSharding | ShardingSpecProto:

@@ -86,3 +86,18 @@ class Shapes(NamedTuple):
     def to_series(self) -> pl.Series:
         dims = pa.array(self.dims.values, pa.int64(), mask=self.dims.values < 0)
         return pl.Series(pa.LargeListArray.from_arrays(self.dims.offsets, dims, mask=pa.array(~self.has_rank)))
+
+
+def checked_size(size: Any, what: str) -> int:
+    if isinstance(size, bool) or not isinstance(size, int | np.integer):
+        raise TypeError(f"{what} must be an integer, not {size!r}")
+    if not 0 <= size < 2**63:
+        raise ValueError(f"{what} must be between 0 and 2^63 - 1, not {size}")
+    return int(size)
+
+
+def pick(lists: Ragged[Array], rows: Array, places: Array) -> Array:
+    """`lists[row][place]`, or UNKNOWN where there is no such place."""
+    exists = (places >= 0) & (places < lists.lengths[rows])
+    picked: Array = np.append(lists.values, UNKNOWN)[np.where(exists, lists.offsets[rows] + places, -1)]
+    return picked

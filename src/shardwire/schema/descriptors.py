@@ -28,8 +28,9 @@ def schema_of(message_type: Any) -> Schema:
         message_type = getattr(message_type, "DESCRIPTOR", message_type)
     if id(message_type) not in _SCHEMAS:
         if not hasattr(message_type, "fields_by_number"):
-            given = message_type if isinstance(message_type, type | str) else f"a {type(message_type).__name__} object"
-            raise TypeError(f"expected a message class or a protobuf Descriptor, not {given!r}")
+            is_name = isinstance(message_type, type | str)
+            given = repr(message_type) if is_name else f"a {type(message_type).__name__}: the type comes first"
+            raise TypeError(f"expected a message class or a protobuf Descriptor, not {given}")
         _SCHEMAS.setdefault(id(message_type), _convert(message_type))
     return _SCHEMAS[id(message_type)]
 

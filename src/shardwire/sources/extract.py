@@ -12,9 +12,10 @@ from shardwire.columns import Records
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
 from shardwire.schema import Schema, schema_of
 from shardwire.sources import kinds
-from shardwire.sources.finding import Paths, find_files
+from shardwire.sources.finding import ModelFile, Paths, find_files
 from shardwire.sources.loading import load_groups
 from shardwire.sources.names import node_names, path_text, text_column
+from shardwire.sources.onnx_reader import with_graphs
 
 _ROOTS = [schema_of(form.root) for form in (kinds.ONNX, kinds.SNAPSHOT, kinds.ACTIVITY)]
 _WHERE = {"file": pl.String, "node": pl.String, "configuration": pl.String}
@@ -40,12 +41,12 @@ def extract(
     target = _declared(wanted.name)
     files = find_files(paths)
     found: list[_Found] = []
-    for group in load_groups(files, {}, {}):
-        names = pl.Series([path_text(file.path) for file in group.files])
-        where = pl.DataFrame({"number": [file.number for file in group.files], "file": names})
+    for group in load_groups(files, dict.fromkeys([kinds.ONNX_TEXT, kinds.HLO_TEXT], _refuse_if_named), {}):
+        group = with_graphs(group) if group.format is kinds.ONNX else group
+        names = pl.Series([path_text(file.path) for file in group.files], dtype=pl.String)
+        where = pl.DataFrame({"number": np.array([file.number for file in group.files], np.int64), "file": names})
         where = where.with_columns(node=pl.lit(None, pl.String), configuration=pl.lit(None, pl.String))
-        counts = _Counts(target)
-        found += counts.collect(
+        found += _Collector(target).collect(
             group.batch._records, where, np.zeros(len(where), np.int64), np.zeros(len(where), np.int64)
         )
     if broken := [f"{path_text(file.path)}: {file.detail}" for file in files if file.status == "error"]:
@@ -59,6 +60,13 @@ def extract(
     return batch if wanted is target else decode(message_type, encode(batch)), where.select(*_WHERE)
 
 
+def _refuse_if_named(file: ModelFile, stream: object) -> list[bytes]:
+    """No rows from a model that the user named would read as a model without annotations."""
+    if file.is_named:
+        raise kinds.UnreadableError("extract reads binary protos, and this model is text: save it as binary")
+    return []
+
+
 def _declared(name: str) -> Schema:
     public = {schema.name: schema for root in _ROOTS for schema in root.reachable if not schema.is_container}
     if name not in public:
@@ -68,7 +76,7 @@ def _declared(name: str) -> Schema:
     return public[name]
 
 
-class _Counts:
+class _Collector:
     """Columns keep each path apart. Counting what lies below each row puts the finds back in file order."""
 
     def __init__(self, target: Schema) -> None:

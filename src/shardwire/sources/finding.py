@@ -12,11 +12,7 @@ from shardwire.files import PathLike
 
 Paths = PathLike | Iterable[PathLike]
 
-_DUMP_NAME = re.compile(
-    r"(?P<module>(?:\d+\.)?module_\d+\.[^.]+)\.(?:.*\.)??"
-    r"(?:(?P<first>before_optimizations)|(?P<step>\d{4,})\.[^.]+\.after_.*|(?P<last>[^.]*after_optimizations))"
-    r"\.(?P<form>hlo\.pb|txt)(?:\.gz)?"
-)
+_LONGEST_PATH = 4096
 
 
 @dataclass
@@ -55,7 +51,10 @@ class ModelFile:
 
 
 def as_path_list(paths: Paths) -> list[str]:
-    return [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | bytes | os.PathLike) else paths)]
+    names = [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | bytes | os.PathLike) else paths)]
+    if any("\0" in name or len(name) > _LONGEST_PATH for name in names):
+        raise ValueError("expected a path, not the contents of a file: save the model first")
+    return names
 
 
 def find_files(paths: Paths, ignore: Callable[[str], bool] | None = None) -> list[ModelFile]:
@@ -111,24 +110,3 @@ def _skip_repeats(files: list[ModelFile]) -> None:
         real = os.path.realpath(file.path) if os.path.islink(file.path) else os.path.join(folders[folder], name)
         if first.setdefault(real, file) is not file:
             file.skip(f"the same file as {first[real].path}")
-
-
-def choose_phases(files: list[ModelFile], phases: str) -> None:
-    """XLA writes a module many times. Skips the text beside a proto and, for "last", the earlier phases."""
-    if phases not in ("last", "all"):
-        raise ValueError(f"phases must be 'last' or 'all', not {phases!r}")
-    rivals: dict[tuple[object, ...], list[tuple[tuple[object, ...], ModelFile]]] = {}
-    for file in files:
-        match = _DUMP_NAME.fullmatch(os.path.basename(file.path))
-        if match and file.status == "ok":
-            step = -1 if match["first"] else int(match["step"] or 1 << 62)
-            # Text leaves out what a partitioned module knows of its shardings, so there the first phase is best.
-            rank = (True, step) if match["form"] == "hlo.pb" else (False, -step)
-            key = (os.path.dirname(file.path), match["module"], step if phases == "all" else None)
-            rivals.setdefault(key, []).append((rank, file))
-    for group in rivals.values():
-        best = max(group, key=lambda pair: pair[0])[1]
-        for _, file in group:
-            if file is not best and not file.is_named:
-                file.kind, best.has_other_phases = "hlo", True
-                file.skip(f"the same module as {os.path.basename(best.path)}")

@@ -1,6 +1,7 @@
 """Reads HLO modules."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,12 @@ import polars as pl
 
 from shardwire.batch.core import Batch
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
+from shardwire.columns.arrays import Array, offsets_of, positions_in_lists, rows_holding
+from shardwire.columns.distinct import distinct_values, is_repeat
 from shardwire.columns.records import concatenate
-from shardwire.columns.strings import distinct_values
 from shardwire.placement import layouts
 from shardwire.placement.from_xla import Reading, Use, layouts_of_tilings, read_distinct
 from shardwire.placement.geometry import Geometry
-from shardwire.placement.onnx_devices import is_repeat
 from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
 from shardwire.placement.tiling import ShardingError, Tiling
 from shardwire.protos.xla import PrimitiveType, ShardingType
@@ -154,10 +154,7 @@ def _chosen(program: _Program, is_partitioned: Array) -> tuple[Array, Array, Arr
     parameters = in_entry[instructions["opcode"]._take(in_entry) == "parameter"]
     root_ids = modules.lists("computations").values["root_id"][entry]
     roots = in_entry[instructions["id"][in_entry] == root_ids[entry_file]]
-
-    def file_of(rows: Array) -> Array:
-        return np.searchsorted(by_file.offsets, rows, "right") - 1
-
+    file_of = partial(rows_holding, by_file.offsets)
     roots = roots[np.diff(file_of(roots), append=-1) != 0]
     # What partitioning leaves on other instructions no longer tells their global shapes.
     others = np.setdiff1d(np.flatnonzero(instructions.present("sharding")), np.append(parameters, roots), True)

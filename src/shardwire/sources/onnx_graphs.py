@@ -10,8 +10,8 @@ import polars as pl
 
 from shardwire.columns import Ragged, Records, Strings
 from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
+from shardwire.columns.distinct import distinct_rows, distinct_values
 from shardwire.columns.records import concatenate
-from shardwire.columns.strings import distinct_rows, distinct_values
 from shardwire.placement.from_onnx import bound_sizes
 from shardwire.placement.sizes import UNKNOWN, Shapes
 from shardwire.sources.models import ACTIVATION, OUTPUT, PARAMETER, WEIGHT

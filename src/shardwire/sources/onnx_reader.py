@@ -9,12 +9,12 @@ import polars as pl
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, offsets_of, ranges
+from shardwire.columns.distinct import distinct_rows, distinct_values, pair_keys
 from shardwire.columns.records import concatenate
-from shardwire.columns.strings import distinct_rows, distinct_values
 from shardwire.placement.from_onnx import layouts_of_specs
 from shardwire.placement.geometry import Geometry
 from shardwire.placement.layouts import INVALID
-from shardwire.placement.onnx_devices import DeviceLists, pair_keys
+from shardwire.placement.onnx_devices import DeviceLists
 from shardwire.placement.rules import MAX_DEVICES
 from shardwire.placement.sizes import UNKNOWN, Shapes, as_series
 from shardwire.sources.dtypes import ONNX_TYPES
@@ -48,8 +48,12 @@ class OnnxModels(PlacedModels):
         return usable
 
 
+def with_graphs(group: Group) -> Group:
+    return group.keeping(group.batch.has("graph"), "the model has no graph: it is cut short, or not an ONNX model")
+
+
 def read_onnx(group: Group, symbols: Mapping[str, int]) -> OnnxModels:
-    group = group.keeping(group.batch.has("graph"), "the model has no graph: it is cut short, or not an ONNX model")
+    group = with_graphs(group)
     models = group.batch._records
     graphs = Graphs(models, symbols)
     configurations, entry_conf = _configurations(models, graphs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from shardwire.placement.place import checked_size
+from shardwire.placement.sizes import checked_size
 from shardwire.sources import hlo_reader, kinds
 from shardwire.sources.clusters import read_clusters, summaries_in_log
 from shardwire.sources.finding import ModelFile
@@ -15,6 +15,8 @@ _CONVERTERS = {kinds.LOG: summaries_in_log, kinds.ONNX_TEXT: onnx_from_text, kin
 
 
 def checked_symbols(dims: Mapping[str, int] | None) -> dict[str, int]:
+    if not isinstance(dims, Mapping | None):
+        raise TypeError(f"dims must be a dict from name to size, not {type(dims).__name__}")
     return {name: checked_size(size, f"the size of {name!r} in dims") for name, size in (dims or {}).items()}
 
 
