@@ -53,12 +53,14 @@ def test_decode_from_arrow(race, name):
 def test_decode_ten_times_as_much(race, name):
     payloads, cls = workload(name)
     peer, array = handler(cls), pa.concat_arrays([pa.array(payloads)] * 10)
+    size = sw.decode(cls, array).nbytes
     race(
         "decode 160 MB from Arrow; ptars",
         name,
         decoder(cls, array),
         lambda: peer.array_to_record_batch(array),
-        rounds=3,
+        rounds=7,
+        floor=lambda: np.ones(size, np.uint8),
     )
 
 

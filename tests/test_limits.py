@@ -157,7 +157,7 @@ def test_too_many_devices(folder):
     assert findings.filter(rule="too-many-devices")["file"].n_unique() == 2
 
 
-@capped()
+@capped(megabytes=900)  # The table of devices takes 300 MB; the iotas would take 13 GB.
 def test_many_iotas_are_not_expanded_unasked(folder):
     shardings = [tiled([2**a, 2 ** (22 - a)], iota=[2**b, 2 ** (22 - b)]) for a in range(20) for b in range(20)]
     inventory = sw.scan(save(folder, module(*((array(2**22, 2**22), each) for each in shardings))))

@@ -59,16 +59,13 @@ def memory(models: PlacedModels) -> pl.DataFrame:
         *_by_piece(geometry, conf, tensor, np.flatnonzero(is_counted & ~is_alone)),
     ]
     table = parts[0] if len(parts) == 1 else _summed(pl.concat(parts))
-    table = table.join(common, on="conf", how="left").with_columns(pl.col(common.columns[1:]).fill_null(0))
-    table = on_devices(table, models).sort("conf", "device")
-    return models.configurations.select("file_id", "configuration")[table["conf"]].hstack(
-        table.select(
-            "conf",
-            "device",
-            pl.col("unannotated_bytes", "unknown_tensors").cast(pl.Int64, strict=False),
-            weight_bytes=(pl.col("bytes") + pl.col("everywhere")).cast(pl.Int64, strict=False),
-        )
-    )
+    table = on_devices(table, models).select("conf", "device", "bytes").sort("conf", "device")
+    by_conf = models.configurations.select("file_id", "configuration", conf=pl.int_range(pl.len()))
+    by_conf = by_conf.join(common, on="conf", how="left", maintain_order="left")
+    by_conf = by_conf.with_columns(pl.col(common.columns[1:]).fill_null(0))
+    held = (table["bytes"] + by_conf["everywhere"].gather(table["conf"])).cast(pl.Int64, strict=False)
+    by_conf = by_conf.drop("everywhere").cast(dict.fromkeys(common.columns[2:], pl.Int64), strict=False)
+    return by_conf[table["conf"]].with_columns(device=table["device"], weight_bytes=held)
 
 
 def _table(conf: Array, partition: Array, size: pl.Series | Array) -> pl.DataFrame:

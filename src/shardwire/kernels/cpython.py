@@ -36,6 +36,7 @@ retain = _c_function("Py_IncRef", "v", "p")
 drop = _c_function("Py_DecRef", "v", "p")
 pause_collector = _c_function("PyGC_Disable", "i", "")
 resume_collector = _c_function("PyGC_Enable", "i", "")
+untrack = _c_function("PyObject_GC_UnTrack", "v", "p")
 vector_call = _c_function("PyObject_Vectorcall", "p", "ppqp")
 get_attribute = _c_function("PyObject_GetAttr", "p", "pp")
 set_attribute = _c_function("PyObject_GenericSetAttr", "i", "ppp")  # passes over `__setattr__`

@@ -43,6 +43,7 @@ class Bridge:
         }
         self._arrays = {name: np.array(list(map(id, items)), np.int64) for name, items in self._objects.items()}
         self._arrays["is_partial"] = np.array([selection.is_partial for selection in plan.selections], np.int64)
+        self._arrays["is_flat"] = np.array([_is_flat(selection.schema) for selection in plan.selections], np.int64)
         constants = {"partial_name": PARTIAL, "new_object": object.__new__, "none": None, "true": True, "false": False}
         constants |= {f"{kind.__name__}_type": kind for kind in (int, float, str, bytes, list, dict)}
         self._objects |= constants
@@ -108,6 +109,10 @@ class Bridge:
 
     def from_messages(self, messages: list[Any]) -> Records:
         return assemble(self.plan, pipeline.run(_Reading(self, messages), 1))
+
+
+def _is_flat(schema: Schema) -> bool:
+    return not any(field.repeated or field.is_message for field in schema.fields.values())
 
 
 def _check_bytes(data: Any) -> None:

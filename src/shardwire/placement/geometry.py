@@ -47,9 +47,24 @@ class Geometry:
         self.shapes = shapes
         self.bits = bits
         self.kind = layouts.kind[layout]
-        self.shards = layouts.shards[layout]
-        self._is_cut = layouts.is_cut[layout] & shapes.has_rank[:, None]
-        self._places = shapes.dims.offsets[:-1, None] + layouts.axis[layout]  # of each cut's axis among all dims
+
+    def _by_cut(self, matrix: Array) -> Array:
+        return matrix.take(self.layout, axis=0)  # Several times as fast as indexing.
+
+    @cached_property
+    def shards(self) -> Array:
+        return self._by_cut(self.layouts.shards)
+
+    @cached_property
+    def _is_cut(self) -> Array:
+        is_cut: Array = self._by_cut(self.layouts.is_cut) & self.shapes.has_rank[:, None]
+        return is_cut
+
+    @cached_property
+    def _places(self) -> Array:
+        """Of each cut's axis among all dims."""
+        places: Array = self.shapes.dims.offsets[:-1, None] + self._by_cut(self.layouts.axis)
+        return places
 
     def take(self, rows: Array) -> "Geometry":
         return Geometry(self.layouts, self.layout[rows], self.shapes.take(rows), self.bits[rows])
@@ -57,9 +72,9 @@ class Geometry:
     @cached_property
     def lengths(self) -> Array:
         """What each cut divides."""
-        size = self.layouts.size[self.layout]
-        lengths = np.where(self.layouts.is_cut[self.layout], np.maximum(size, UNKNOWN), 1)
-        is_whole = self._is_cut & (size == WHOLE_AXIS)
+        size = self.layouts.size
+        lengths = self._by_cut(np.where(self.layouts.is_cut, np.maximum(size, UNKNOWN), 1))
+        is_whole = self._is_cut & self._by_cut(size == WHOLE_AXIS)
         lengths[is_whole] = self.shapes.dims.values[self._places[is_whole]]
         return lengths
 
@@ -149,8 +164,8 @@ class Geometry:
         kind = np.where(is_whole, np.where(self.kind == SINGLE, REPLICATED, self.kind), UNKNOWN)
         return np.column_stack([form.fingerprints(layout), kind, form.holder_count[layout]])
 
-    def pieces(self, tensors: Array) -> Pieces:
-        """Where the devices are not known, each cell comes once, with an unknown partition."""
+    def holders(self, tensors: Array) -> tuple[Array, Array, Array]:
+        """Tensor, cell and partition. Where the devices are not known, each cell comes once, with an unknown one."""
         tensors = tensors[self.is_placed[tensors]]
         layout = self.layout[tensors]
         is_held = self.layouts.holder_count[layout] > 0
@@ -159,6 +174,12 @@ class Geometry:
         partition = np.full(len(tensor), UNKNOWN)
         holders, rows = self.layouts.holders(layout), np.repeat(is_held, counts)
         cell[rows], partition[rows] = holders.cell, holders.partition
+        return tensor, cell, partition
+
+    def pieces(self, tensors: Array) -> Pieces:
+        return self.pieces_at(*self.holders(tensors))
+
+    def pieces_at(self, tensor: Array, cell: Array, partition: Array) -> Pieces:
         position = self.layouts.coordinates(self.layout[tensor], cell)
         steps, lengths = self.steps[tensor], self.lengths[tensor]
         low = np.minimum(position.astype(np.uint64) * steps.astype(np.uint64), lengths.astype(np.uint64)).astype(

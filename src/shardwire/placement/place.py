@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -100,7 +99,7 @@ class Placement:
     def shards(self) -> pl.DataFrame:
         """`partition`, `start` and `stop`, by partition. The partition is null if the sharding does not tell."""
         require_polars_threads()
-        pieces = self._pieces()
+        pieces = self._geometry.pieces(np.zeros(1, np.int64))
         piece, start, stop, _ = self._geometry.ranges(pieces)
         columns = {
             "partition": as_series(pieces.partition[piece]),
@@ -109,23 +108,21 @@ class Placement:
         }
         return pl.DataFrame(columns).sort("partition", maintain_order=True)
 
-    def _pieces(self) -> Pieces:
-        return self._geometry.pieces(np.zeros(1, np.int64))
-
-    @cached_property
-    def _cells(self) -> tuple[Pieces, Ragged[Array]]:
-        """In the order of the grid: each distinct piece, and the partitions that hold it."""
-        pieces = self._pieces()
-        order, offsets = np.argsort(pieces.cell, kind="stable"), offsets_of(np.bincount(pieces.cell))
-        return pieces.take(order[offsets[:-1]]), Ragged._trusted(pieces.partition[order], offsets)
+    def _cells(self, limit: int | None = None) -> tuple[Pieces, Ragged[Array]]:
+        """In the order of the grid: each distinct piece, or the first few, and the partitions that hold it."""
+        tensor, cell, partition = self._geometry.holders(np.zeros(1, np.int64))
+        rows = np.flatnonzero(cell < (limit or MAX_DEVICES))
+        order, offsets = rows[np.argsort(cell[rows], kind="stable")], offsets_of(np.bincount(cell[rows]))
+        firsts = order[offsets[:-1]]
+        pieces = self._geometry.pieces_at(tensor[firsts], cell[firsts], partition[firsts])
+        return pieces, Ragged._trusted(partition[order], offsets)
 
     def slices(self, limit: int | None = None) -> list[tuple[str, str]]:
         """Each piece and its partitions, in words: `("[0:4, 0:8]", "0-3")`. With a limit, only the first ones."""
-        cells, holders = self._cells
+        cells, holders = self._cells(limit)
         if limit is not None:  # Each index of a fused axis's leading factors is a slice, and they can be billions.
             form, row = self._geometry.layouts, self._geometry.layout[0]
             is_leading = np.append(form.is_cut[row, 1:] & (np.diff(form.axis[row]) == 0), False)[: cells.low.shape[1]]
-            cells = cells.take(np.arange(min(limit, len(holders))))
             cells = cells._replace(high=np.where(is_leading, np.minimum(cells.high, cells.low + limit), cells.high))
         piece, start, stop, _ = self._geometry.ranges(cells)
         boxes = zip(piece[:limit], start.to_series()[:limit].to_list(), stop.to_series()[:limit].to_list(), strict=True)
@@ -140,7 +137,7 @@ class Placement:
 
         if not self._geometry.is_placed[0]:
             raise ValueError(f"the tensor is {self.kind}, so it has no placement to draw")
-        return plot_grid(self._geometry, *self._cells, title or self.title)
+        return plot_grid(self._geometry, *self._cells(), title or self.title)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Placement):

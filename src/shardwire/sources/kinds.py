@@ -93,10 +93,11 @@ def promised_format(file: ModelFile) -> Format | None:
 def format_of(file: ModelFile, head: bytes) -> Format | None:
     """None for a file of some other kind. `LOG` is only a guess: the whole text must be searched."""
     promised = promised_format(file)
-    if promised is not ONNX or not head.startswith(b"\x08"):
-        for form, signature in _SIGNATURES.items():
-            if signature.match(head):
-                return form
+    if promised is ONNX and head.startswith(b"\x08"):
+        return ONNX
+    for form, signature in _SIGNATURES.items():
+        if signature.match(head):
+            return form
     with text_of(io.BytesIO(head)) as decoded:
         text = without_preamble(decoded.read())
     if text.startswith("version https://git-lfs") and (promised or file.suffix in _BINARY_SUFFIXES):

@@ -84,8 +84,11 @@ def _implied_rows(graphs: Graphs, configurations: pl.DataFrame, count: int) -> A
     file, devices = configurations["file_id"].to_numpy(), configurations["partitions"].fill_null(0).to_numpy()
     items = np.bincount(graphs.node_file, minlength=count) + np.bincount(graphs.key_file, minlength=count)
     rows: Array = np.bincount(file, devices, count) + (np.bincount(file, minlength=count) - 1) * items
-    if "index_to_device_group_map" in graphs.specs.values.columns:
-        lists = DeviceLists.of(graphs.specs.values)
+    specs = graphs.specs.values
+    groups = specs.lists("index_to_device_group_map")
+    most = int(groups.values.lists("value").lengths.max(initial=0)) * len(specs.lists("device").values)
+    if most + rows.max(initial=0) > _MAX_IMPLIED:  # Only then is it worth looking up each entry's group.
+        lists = DeviceLists.of(specs)
         extra = lists.counts - lists.entries.lengths - np.diff(lists.members.offsets[lists.keys.offsets])
         rows += np.bincount(graphs.node_file[graphs.spec_node], extra.clip(0) * (lists.counts <= MAX_DEVICES), count)
     return rows
@@ -123,14 +126,18 @@ def _spec_geometry(graphs: Graphs, device_counts: Array, symbols: Mapping[str, i
     return Geometry(layouts, layout, shapes.take(layout), ONNX_TYPES.bits(graphs.elem_type[keys]))
 
 
+def _is_among(wanted: Array, known: Array) -> Array:
+    """`np.isin` for numbers from 0 up, without its hashing."""
+    ordered = np.sort(np.append(known, -1))
+    is_found: Array = ordered[np.searchsorted(ordered, wanted, "right") - 1] == wanted
+    return is_found
+
+
 def _is_on_node(graphs: Graphs) -> Array:
     is_annotated = graphs.entries.lengths > 0
     ends = [(lists.parents, lists.values) for lists in (graphs.inputs, graphs.outputs)]
-    pairs = np.sort(
-        np.concatenate([[-1], *((node * graphs.key_count + key)[is_annotated[node]] for node, key in ends)])
-    )
-    wanted = graphs.spec_node * graphs.key_count + graphs.spec_key
-    is_found: Array = pairs[np.searchsorted(pairs, wanted, "right") - 1] == wanted
+    pairs = np.concatenate([(node * graphs.key_count + key)[is_annotated[node]] for node, key in ends])
+    is_found = _is_among(graphs.spec_node * graphs.key_count + graphs.spec_key, pairs)
     is_found &= graphs.specs.values["tensor_name"].lengths > 0
     return is_found
 
@@ -152,7 +159,7 @@ def _tensors(
     bare_conf = ranges(offsets_of(conf_counts)[graphs.key_file[listed]], counts, offsets_of(counts))
     is_listed = (graphs.role[graphs.spec_key[specs]] != ACTIVATION) & (conf[specs] != NO_CONFIGURATION)
     placed = (graphs.spec_key[specs] * len(configurations) + conf[specs])[is_listed]
-    is_bare = ~np.isin(bare_key * len(configurations) + bare_conf, placed)
+    is_bare = ~_is_among(bare_key * len(configurations) + bare_conf, placed)
     bare_key, bare_conf = bare_key[is_bare], bare_conf[is_bare]
 
     key, confs = np.append(graphs.spec_key[specs], bare_key), np.append(conf[specs], bare_conf)

@@ -10,6 +10,7 @@ class Bindings(Struct):
     classes: Int64s  # by type
     places: Int64s  # by type: a dict from attribute name to the field's place
     is_partial: Int64s  # by type: some fields were not selected
+    is_flat: Int64s  # by type: every field is one number or string
     partial_name: int
     new_object: int  # object.__new__
     none: int

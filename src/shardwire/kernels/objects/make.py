@@ -60,10 +60,13 @@ def _make_messages(job: Job, bindings: Bindings, columns: Column, index: int, ma
     if made[index] == 0:
         return False
     messages = cpython.items_of(made[index])
+    kind = job.fields[column.field].child
     for row in range(column.count):
-        messages[row] = _new_message(bindings, job.fields[column.field].child)
+        messages[row] = _new_message(bindings, kind)
         if messages[row] == 0:
             return False
+        if bindings.is_flat[kind]:  # It can be in no cycle, so the collector need not visit it.
+            cpython.untrack(messages[row])
     for child in range(column.first_child, column.first_child + column.child_count):
         if not columns[child].discarded and not _attach(job, bindings, columns, child, made[child], messages):
             return False
