@@ -59,9 +59,14 @@ def test_decode_ten_times_as_much(race, name):
         name,
         decoder(cls, array),
         lambda: peer.array_to_record_batch(array),
-        rounds=7,
+        rounds=5,
         floor=lambda: np.ones(size, np.uint8),
     )
+    # Some virtual machines hand memory back to their host while the peer takes its turn.
+    own, theirs = (
+        [seconds(call) for _ in range(3)] for call in (decoder(cls, array), lambda: peer.array_to_record_batch(array))
+    )
+    record("decode 160 MB from Arrow, three times in a row; ptars", name, own, theirs)
 
 
 @each_workload

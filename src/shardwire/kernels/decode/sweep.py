@@ -105,20 +105,22 @@ def _sweep(job: Job, data: int, size: int, has_tags: bool, chunks: _Chunk, value
             waiting += 1
         count += count_ones(starts)
         if waiting > AHEAD - 64 or size - at < 64:
-            is_too_long |= _decode_long(aside, slots, waiting, values)
+            is_too_long |= _decode_long(aside, slots, waiting, values, count)
             waiting = 0
     return is_too_long
 
 
 @inline
-def _decode_long(aside: int, slots: Int32s, count: int, values: Int64s) -> bool:
+def _decode_long(aside: int, slots: Int32s, count: int, values: Int64s, total: int) -> bool:
+    """If they are the last of the `total` values, with no others among them, they go straight to their places."""
     zero(aside + 16 * count, 16 * WIDTH)
-    too_long = spread(0)
+    is_tail = slots[0] == total - count
+    target, too_long = address_of(values) + 8 * (total - count) if is_tail else aside, spread(0)
     for index in range(0, count, WIDTH):
         decoded, sizes = read_varints(load_of_pairs(aside + 16 * index, 0), load_of_pairs(aside + 16 * index, 1))
         too_long |= sizes > MAX_VARINT
-        store_words(aside + 8 * index, decoded)
-    for index in range(count):
+        store_words(target + 8 * index, decoded)
+    for index in range(0 if is_tail else count):
         values[slots[index]] = view(Int64s, aside)[index]
     return true_bits(too_long) != 0
 
