@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from shardwire.batch.forks import require_polars_threads
 from shardwire.files import PathLike
@@ -29,12 +30,12 @@ class ModelFile:
     has_other_phases: bool = False
     is_partitioned: bool = False  # for HLO text, whose message does not tell
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """In lower case, and without `.gz`."""
         return os.path.splitext(self.name)[1]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return os.path.basename(self.path).lower().removesuffix(".gz")
 

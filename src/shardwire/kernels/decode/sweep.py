@@ -91,7 +91,11 @@ def _sweep(job: Job, data: int, size: int, has_tags: bool, chunks: _Chunk, value
         chunks[at >> 6].starts, chunks[at >> 6].before = starts, count
         long_ones = starts & continues & high_bits(address + 1) & high_bits(address + 2) & high_bits(address + 3)
         if 2 * count_ones(long_ones) >= count_ones(starts):
-            long_ones = starts
+            rest = starts
+            for slot in range(count, count + count_ones(starts)):  # So many are long that all are set aside.
+                copy(aside + 16 * waiting, address + trailing_zeros(rest), 16)
+                slots[waiting], rest, waiting = slot, rest & rest - 1, waiting + 1
+            long_ones = 0
         else:
             target = address_of(values) + 8 * count
             for byte in range(0, 64, 8):
