@@ -136,6 +136,37 @@ def test_a_ragged_refuses_what_it_cannot_hold():
         sw.Ragged.from_lists([[1], None])
 
 
+def test_a_ragged_keeps_its_numbers_as_they_are():
+    for row, dtype in [
+        (np.array([1, np.inf], np.float32), "float32"),
+        (np.array([1e20, 1]), "float64"),
+        ([0, float("inf")], "float64"),
+        ([np.uint64(1), np.int64(2**62 + 1)], "int64"),
+        ([2**63 + 1, 0], "uint64"),
+    ]:
+        values = sw.Ragged.from_lists([row]).values
+        assert (values.tolist(), values.dtype) == (list(row), dtype)
+    assert sw.Ragged.from_lists([[1, 2], []]).to_padded(np.ma.masked).tolist() == [[1, 2], [None, None]]
+    for words, slip in [
+        ("masked or null", lambda: sw.Ragged.from_lists([np.ma.array([1, 2], mask=[0, 1])])),
+        ("masked or null", lambda: sw.Ragged(pa.array([2**60 + 1, None]), [0, 2])),
+        ("masked or null", lambda: sw.Ragged(pl.Series([2**60 + 1, None]), [0, 2])),
+        ("would change", lambda: sw.Ragged.from_lists([[1e300]], np.float32)),
+        ("one numpy type", lambda: sw.Ragged.from_lists([[0.5, 2**60 + 1]])),
+        ("one numpy type", lambda: sw.Ragged.from_lists([[-1, 2**63]])),
+        ("one value", lambda: sw.Ragged.from_lists([[0], [1]]).contains([1, 0])),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            slip()
+
+
+@pytest.mark.parametrize("convert", [pa.array, pl.Series, list, lambda column: pd.Series(column.to_list())])
+def test_a_dotted_path_takes_its_lists_in_any_form(batch, convert):
+    path = "sharded_dim.simple_sharding.num_shards"
+    doubled = sw.Ragged(2 * batch[path].values, batch[path].offsets)
+    assert batch.replace({path: convert(doubled)})[path].to_list() == doubled.to_list()
+
+
 def test_single_columns_reach_arrow_and_polars():
     batch = sw.Batch.from_columns(
         ShardingSpecProto, {"tensor_name": ["é", ""], "device": [[1, 2], []], "sharded_dim": [[], [{"axis": 3}]]}

@@ -128,3 +128,35 @@ def test_a_model_that_was_not_read_cannot_hide_a_change(tmp_path, monkeypatch):
     (tmp_path / "new/b.txt").write_text("HloModule n\n")
     with pytest.raises(ValueError, match=r"b\.txt cannot be compared: .*jaxlib"):
         sw.diff(tmp_path / "old", tmp_path / "new")
+
+
+def test_modules_pair_in_the_order_that_xla_numbered_them(tmp_path):
+    for side, first in (("old", 9999), ("new", 1)):
+        (tmp_path / side).mkdir()
+        for number, size in enumerate((8, 16), first):
+            name = f"module_{number:04}.jit_f.before_optimizations.hlo.pb"
+            save(tmp_path / side / name, module((array(size), tiled([2]))))
+    assert sw.diff(tmp_path / "old", tmp_path / "new").is_empty()
+
+
+def test_a_link_counts_like_a_copy(tmp_path):
+    for side in ("old", "new"):
+        (tmp_path / side).mkdir()
+        save(tmp_path / side / "a.onnx", one_weight([8], [0, 1], [(0, 2)]))
+    (tmp_path / "old/b.onnx").symlink_to("a.onnx")
+    save(tmp_path / "new/b.onnx", one_weight([8], [1, 0], [(0, 2)]))
+    assert sw.diff(tmp_path / "old", tmp_path / "new").select("module", "change").rows() == [("b.onnx", "resharded")]
+
+
+def test_a_type_or_shape_that_becomes_unknown_is_a_change(diff):
+    def changed(change):
+        message = one_weight([8], [0, 1], [(0, 2)])
+        message.graph.input.append(onnx.helper.make_tensor_value_info("extra", onnx.TensorProto.FLOAT, [8, 4]))
+        change(message.graph)
+        return message
+
+    old = changed(lambda graph: None)
+    assert diff(old, changed(lambda graph: graph.input[-1].type.tensor_type.ClearField("shape"))) == [
+        ("extra", "reshaped")
+    ]
+    assert diff(old, changed(lambda graph: setattr(graph.initializer[0], "data_type", 99)), "change") == [("retyped",)]

@@ -1,6 +1,7 @@
 """What changed between two scans."""
 
 import filecmp
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,14 +18,14 @@ from shardwire.sources.finding import Paths
 from shardwire.sources.models import PlacedModels
 from shardwire.sources.names import path_text
 from shardwire.sources.onnx_reader import OnnxModels
-from shardwire.sources.phases import survey
+from shardwire.sources.phases import dump_number, survey
 
 _PAIR = ["pair", "occurrence"]
 _TENSOR = [*_PAIR, "match", "namesake"]
 _IDENTITY = ["print", "whole", "count"]
 _ROWS = pl.Schema(
     [
-        *((name, pl.String()) for name in ["file", "module", "configuration", "tensor", "role", "dtype", "match"]),
+        *((name, pl.String()) for name in ["configuration", "tensor", "role", "dtype", "match"]),
         *((name, pl.Int64()) for name in ["number", "key", "index", "bytes", "group", "row", *_IDENTITY]),
         ("shape", pl.List(pl.Int64)),
     ]
@@ -63,18 +64,18 @@ def diff(old: Inventory | Paths, new: Inventory | Paths, dims: Mapping[str, int]
     changes = {
         "added": pl.col("role").is_null(),
         "removed": pl.col("role_new").is_null(),
-        "reshaped": pl.col("shape") != pl.col("shape_new"),
-        "retyped": pl.col("dtype") != pl.col("dtype_new"),
+        "reshaped": pl.col("shape").ne_missing(pl.col("shape_new")),
+        "retyped": pl.col("dtype").ne_missing(pl.col("dtype_new")),
         "resharded": pl.lit(pl.Series(~is_same_placement(*identities))),
     }
     table = table.with_columns(change=pl.coalesce(pl.when(is_so).then(pl.lit(name)) for name, is_so in changes.items()))
-    table = table.with_columns(file=pl.coalesce(pl.col("file_new").max().over(_PAIR), "file"))
-    table = configurations.join(
+    names = pl.concat([before.files, after.files]).drop("number").unique(_PAIR, keep="last")
+    table = configurations.join(names, on=_PAIR, maintain_order="left").join(
         table.drop_nulls("change"), on=configurations.columns, nulls_equal=True, maintain_order="left_right"
     )
     size, size_new = (pl.when(pl.col(f"role{end}").is_null()).then(0).otherwise(f"bytes{end}") for end in ("", "_new"))
     table = table.with_columns(
-        *(pl.coalesce(f"{name}_new", name).alias(name) for name in ("module", "tensor", "role", "index")),
+        *(pl.coalesce(f"{name}_new", name).alias(name) for name in ("tensor", "role", "index")),
         old=before.describe(table, ""),
         new=after.describe(table, "_new"),
         shard_bytes_delta=size_new - size,
@@ -96,23 +97,39 @@ def _check_comparable(name: str, inventory: Inventory, other: Inventory) -> None
         raise NotComparableError(f"the {name} side has no ONNX model or HLO module")
 
 
+def _in_pairing_order(inventory: Inventory) -> pl.DataFrame:
+    """The models, and the `number` of the file that each was read from: a link shares it with its target."""
+    modules = {
+        file.number: module
+        for models in inventory._placed()
+        for file, module in zip(models.files, models.summary["module"], strict=True)
+    }
+    rows = []
+    folders: dict[str, int] = {}
+    for file in inventory._files:
+        source = file.same_as or file
+        if source.number in modules and (source is file or file.suffix == source.suffix):
+            module = path_text(file.relative_path) if source.kind == "onnx" else modules[source.number]
+            folder = folders.setdefault(os.path.dirname(file.path), len(folders))
+            rows.append((folder, dump_number(file), file.number, source.number, path_text(file.path), module))
+    schema = {"number": pl.Int64, "file": pl.String, "module": pl.String}
+    return pl.DataFrame([row[3:] for row in sorted(rows)], schema, orient="row")
+
+
 class _Side:
     def __init__(self, inventory: Inventory, is_single: bool) -> None:
         self._groups = list(inventory._placed())
         rows = pl.concat(conformed(_compared(models, group), _ROWS) for group, models in enumerate(self._groups))
-        numbers = [file.number for models in self._groups for file in models.files]
-        modules = pl.concat(models.summary["module"] for models in self._groups)
-        files = pl.DataFrame({"number": numbers, "pair": "" if is_single else modules}).sort("number")
-        rows = files.with_columns(occurrence=pl.int_range(pl.len()).over("pair")).join(
-            rows, on="number", maintain_order="left_right"
-        )
+        files = _in_pairing_order(inventory).with_columns(pair=pl.lit("") if is_single else "module")
+        self.files = files.with_columns(occurrence=pl.int_range(pl.len()).over("pair"))
+        rows = self.files.select("number", *_PAIR).join(rows, on="number", maintain_order="left_right")
         # Subgraphs may each have a weight of one name.
         self.rows = rows.with_columns(namesake=pl.col("key").rank("dense").over("number", "match"))
 
     def under(self, configurations: pl.DataFrame) -> pl.DataFrame:
         """A row for each tensor and configuration, with all its placements folded into one identity."""
         tensors = self.rows.unique(_TENSOR, keep="first", maintain_order=True)
-        tensors = tensors.select(*_TENSOR, "file", "module", "tensor", "role", "index", "dtype", "shape")
+        tensors = tensors.select(*_TENSOR, "tensor", "role", "index", "dtype", "shape")
         placements = (
             self.rows.drop_nulls("print")
             .group_by(*_TENSOR, "configuration")
@@ -165,7 +182,6 @@ def _compared(models: PlacedModels, group: int) -> pl.DataFrame:
         match, shapes = pl.col("tensor"), models.graphs.shapes(table["key"].to_numpy())
     identity = pl.DataFrame(geometry.identity(), _IDENTITY, orient="row")
     return table.hstack(identity).with_columns(
-        module=models.summary["module"].gather(table["file_id"]),
         match=match,
         shape=shapes.to_series(),
         bytes=as_series(geometry.shard_bytes),

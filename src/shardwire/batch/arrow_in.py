@@ -1,5 +1,6 @@
 """Reads Arrow's columns into the forms that `building` checks."""
 
+import functools
 import json
 from typing import Any
 
@@ -42,6 +43,21 @@ def read_column(selection: Selection, field: FieldSchema, column: Any, path: str
         return [None] * len(array)
     if not field.repeated:
         return _read_items(selection, field, array, path)
+    return _read_lists(selection, field, array, path)
+
+
+def read_nested(selection: Selection, path: str, column: Any, shown: str) -> Any:
+    """`Lists` of the values at a dotted path. A column that is not of lists comes back as it is."""
+    if getattr(column, "dtype", None) == np.dtype(object):  # pandas
+        return column.to_numpy(na_value=None).tolist()
+    array = _whole(arrow_chunks(column))
+    if not hasattr(array, "value_lengths"):
+        return column
+    *parents, field = selection.schema.walk(path)
+    return _read_lists(functools.reduce(Selection.child, parents, selection), field, array, shown)
+
+
+def _read_lists(selection: Selection, field: FieldSchema, array: pa.Array, path: str) -> Lists:
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([("key", array.type.key_type), ("value", array.type.item_type)])))
     if not hasattr(array, "value_lengths"):

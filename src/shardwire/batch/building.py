@@ -79,8 +79,7 @@ def _replace_within(records: Records, field: FieldSchema, columns: dict[str, Any
     for path, column in columns.items():
         # The new values take the places of the old, which a dotted path shows flattened.
         old = along(lists.values, path, Records.read)
-        if isinstance(column, list) and column and isinstance(column[0], list):
-            column = Lists(list(chain.from_iterable(column)), offsets_of(lengths_of(column)))
+        column = _lists_if_nested(lists.values.selection, path, column, prefix + path)
         if isinstance(column, Ragged | Lists):
             if not np.array_equal(
                 column.offsets, old.offsets[lists.offsets] if isinstance(old, Ragged) else lists.offsets
@@ -91,6 +90,17 @@ def _replace_within(records: Records, field: FieldSchema, columns: dict[str, Any
             column = column.values
         flat[path] = Lists(column, old.offsets) if isinstance(old, Ragged) and column is not None else column
     return Stored(Ragged._trusted(replace_columns(lists.values, flat, prefix), lists.offsets))
+
+
+def _lists_if_nested(selection: Selection, path: str, column: Any, shown: str) -> Any:
+    """The values at a path inside a list may come flat, or as a list for each row."""
+    if speaks_arrow(column) and not isinstance(column, Ragged | ByteRows):
+        from shardwire.batch.arrow_in import read_nested
+
+        column = read_nested(selection, path, column, shown)
+    if isinstance(column, list) and column and isinstance(column[0], list | np.ndarray):
+        return Lists(list(chain.from_iterable(column)), offsets_of(lengths_of(column)))
+    return column
 
 
 def _checked(records: Records, prefix: str) -> Records:

@@ -1,6 +1,7 @@
 """A list per row."""
 
-from collections.abc import Iterable, Iterator, Sized
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +12,6 @@ from shardwire.columns.arrays import (
     Rows,
     cast,
     checked_offsets,
-    exact_array,
     frozen,
     lengths_of,
     offsets_of,
@@ -24,26 +24,41 @@ from shardwire.columns.strings import Strings
 
 Values = TypeVar("Values", bound=Sized)
 _SHOWN = 4
+_ABSENT = "a list's elements cannot be masked or null"
 
 
 def _own(values: Any) -> Any:
     """Columns are immutable already. Anything else is copied."""
     if hasattr(values, "_take"):
         return values
-    if np.ma.is_masked(values):
-        raise ValueError("a list's elements cannot be masked")
-    array = exact_array(values) if isinstance(values, list | tuple) else np.array(values, order="C")
+    if np.ma.is_masked(values) or (hasattr(values, "is_null") and np.any(np.asarray(values.is_null()))):
+        raise ValueError(_ABSENT)
+    if isinstance(values, list | tuple):
+        return _of_items(values)
+    array = np.array(values, order="C")
     if array.ndim != 1:
         raise ValueError(f"values must be flat, not {array.ndim}-dimensional")
-    if array.dtype.kind in "biuf":
-        return frozen(array)
-    items = array.tolist()
-    if isinstance(next(iter(items), ""), str | bytes):
-        return Strings.from_list(items)
+    return frozen(array) if array.dtype.kind in "biuf" else _of_items(array.tolist())
+
+
+def _of_items(items: Sequence[Any]) -> Any:
     kinds = set(map(type, items))
-    if kinds == {float} or (kinds == {int} and 0 <= min(items) <= max(items) < 2**64):
-        return frozen(np.array(items, np.uint64 if kinds == {int} else np.float64))
-    raise TypeError("values must be a batch, strings, or numbers that fit one numpy type")
+    if kinds & {type(None), type(np.ma.masked)}:
+        raise ValueError(_ABSENT)
+    if any(issubclass(kind, str | bytes) for kind in kinds):
+        return Strings.from_list(items)
+    if not all(issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in kinds):
+        raise TypeError("values must be a batch, strings or numbers, and flat")
+    if len(kinds) == 1 and kinds != {int}:
+        return frozen(np.array(items))
+    plain = [item.item() if isinstance(item, np.generic) else item for item in items] if kinds - {int} else items
+    has_floats = any(issubclass(kind, float | np.floating) for kind in kinds)
+    for dtype in [np.float64] if has_floats else [np.int64, np.uint64]:
+        with contextlib.suppress(OverflowError):
+            array = np.array(plain, dtype)
+            if not has_floats or all(float(item) == item for item in plain if isinstance(item, int)):
+                return frozen(array)
+    raise TypeError("the numbers do not all fit one numpy type")
 
 
 def _as_numbers(values: Any) -> Array:
@@ -81,7 +96,7 @@ class Ragged(Generic[Values]):
 
     @classmethod
     def from_lists(cls, lists: Iterable[Any], dtype: Any = None) -> "Ragged[Any]":
-        """No integer may change in the cast to `dtype`, and no float may become another integer."""
+        """The cast to `dtype` may round a float to a narrower one, and change nothing else."""
         rows = list(lists)
         for kind in set(map(type, rows)):
             if issubclass(kind, str | bytes) or not issubclass(kind, Sized):
@@ -90,7 +105,9 @@ class Ragged(Generic[Values]):
         if dtype is not None and np.dtype(dtype).kind in "biuf":
             given = _as_numbers(values)
             values, changed = cast(given, dtype)
-            if changed.any() and not given.dtype.kind == values.dtype.kind == "f":
+            if given.dtype.kind == values.dtype.kind == "f":
+                changed &= np.isinf(values)
+            if changed.any():
                 raise ValueError(f"{given[changed.argmax()]} would change as {values.dtype}")
             values = frozen(values)
         elif dtype is not None:
@@ -163,11 +180,16 @@ class Ragged(Generic[Values]):
         return np.ma.MaskedArray(self._reduce(np.maximum, _as_numbers(self._values), 0), self.lengths == 0)
 
     def contains(self, value: Any) -> Array:
+        if np.ndim(value):
+            raise TypeError("contains takes one value")
         values = self._values if isinstance(self._values, Strings) else _as_numbers(self._values)
         return self._reduce(np.logical_or, values == value, False)
 
     def to_padded(self, fill: Any = 0) -> Array:
         """A matrix as wide as the longest row. Its type widens if `fill` needs that."""
+        if fill is np.ma.masked:
+            padded = self.to_padded()
+            return np.ma.MaskedArray(padded, np.arange(padded.shape[1]) >= self.lengths[:, None])
         values = self._values.to_numpy() if isinstance(self._values, Strings) else _as_numbers(self._values)
         lengths = self.lengths
         padded = np.full((len(self), lengths.max(initial=0)), fill, _type_for_both(values, fill))

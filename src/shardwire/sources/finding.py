@@ -27,6 +27,7 @@ class ModelFile:
     status: str = "ok"
     detail: str | None = None
     needs_install: bool = False  # a model, skipped for want of its framework
+    same_as: "ModelFile | None" = None  # for a link, or its target: the one that is read
     has_other_phases: bool = False
     is_partitioned: bool = False  # for HLO text, whose message does not tell
 
@@ -110,4 +111,5 @@ def _skip_repeats(files: list[ModelFile]) -> None:
         folder, name = os.path.split(file.path)
         real = os.path.realpath(file.path) if os.path.islink(file.path) else os.path.join(folders[folder], name)
         if first.setdefault(real, file) is not file:
+            file.same_as = first[real]
             file.skip(f"the same file as {first[real].path}")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from shardwire.sources.finding import ModelFile, Paths, find_files
 
 _DUMP_NAME = re.compile(
-    r"(?P<module>(?:\d+\.)?module_\d+\.[^.]+)\.(?:.*\.)??"
+    r"(?P<module>(?:\d+\.)?module_(?P<number>\d+)\.[^.]+)\.(?:.*\.)??"
     r"(?:(?P<first>before_optimizations)|(?P<step>\d{4,})\.[^.]+\.after_.*|(?P<last>[^.]*after_optimizations))"
     r"\.(?P<form>hlo\.pb|txt)(?:\.gz)?"
 )
@@ -17,6 +17,12 @@ def survey(paths: Paths, phases: str, ignore: Callable[[str], bool] | None = Non
     files = find_files(paths, ignore)
     _choose_phases(files, phases)
     return files
+
+
+def dump_number(file: ModelFile) -> int:
+    """XLA numbers modules as it compiles them. Names sort that way only up to 9999."""
+    match = _DUMP_NAME.fullmatch(os.path.basename(file.path))
+    return int(match["number"]) if match else 0
 
 
 def _choose_phases(files: list[ModelFile], phases: str) -> None:
