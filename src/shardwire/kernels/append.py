@@ -1,6 +1,6 @@
 """Joins the columns of many blocks.
 
-`reserve` runs for one block at a time, in row order, and only does sums. `transfer` then copies,
+`reserve` runs for one block at a time, in row order, and only sets places aside. `transfer` then copies,
 and may run for several blocks at once, because their places do not overlap.
 """
 
@@ -64,7 +64,17 @@ def reserve(address: int, table: int, sink_count: int) -> tuple[int, bool]:
         if not column.discarded:
             sinks[column.sink].rows = column.first_row + column.rows
             sinks[column.sink].count = column.first_item + column.count
+            _touch(column, sinks[column.sink])
     return sink_count, fits
+
+
+@inline
+def _touch(column: Column, sink: Sink) -> None:
+    """Maps the last page of each place. Two threads that met a new huge page together would each clear one."""
+    if column.offsets and column.rows:
+        zero(sink.offsets + 8 * sink.rows, 1)
+    if column.data and column.count * column.width:
+        zero(sink.data + column.width * sink.count - 1, 1)
 
 
 @inline
