@@ -13,7 +13,7 @@ from shardwire.batch.building import Given, Lists, build_records
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
-from shardwire.codec.inputs import arrow_chunks, input_of
+from shardwire.codec.inputs import arrow_chunks, input_of, pandas_objects
 from shardwire.columns import Records, Strings
 from shardwire.columns.arrays import Array, offsets_of
 from shardwire.schema import FieldSchema, Schema, Selection
@@ -36,8 +36,8 @@ def read_table(schema: Schema, source: Any) -> tuple[Records, Validity]:
 
 
 def read_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Any:
-    if getattr(column, "dtype", None) == np.dtype(object):  # pandas
-        return column.to_numpy(na_value=None)
+    if (objects := pandas_objects(column)) is not None:
+        return objects
     array = _whole(arrow_chunks(column))
     if pa.types.is_null(array.type):
         return [None] * len(array)
@@ -48,13 +48,13 @@ def read_column(selection: Selection, field: FieldSchema, column: Any, path: str
 
 def read_nested(selection: Selection, path: str, column: Any, shown: str) -> Any:
     """`Lists` of the values at a dotted path. A column that is not of lists comes back as it is."""
-    if getattr(column, "dtype", None) == np.dtype(object):  # pandas
-        return column.to_numpy(na_value=None).tolist()
-    array = _whole(arrow_chunks(column))
-    if not hasattr(array, "value_lengths"):
+    if (objects := pandas_objects(column)) is not None:
+        return objects
+    chunks = arrow_chunks(column)
+    if not hasattr(chunks[0], "value_lengths"):
         return column
     *parents, field = selection.schema.walk(path)
-    return _read_lists(functools.reduce(Selection.child, parents, selection), field, array, shown)
+    return _read_lists(functools.reduce(Selection.child, parents, selection), field, _whole(chunks), shown)
 
 
 def _read_lists(selection: Selection, field: FieldSchema, array: pa.Array, path: str) -> Lists:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwire.codec.encoding import encode_records
-from shardwire.columns import Records, Strings
+from shardwire.columns import Records
 from shardwire.columns.arrays import Array, rows_holding
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
@@ -81,11 +81,9 @@ class Exporter:
                 return pa.Array.from_buffers(kind, len(values), [_bitmap(valid)], children=list(columns.values()))
             values = encode_records(values, check_required=False)
         if isinstance(values, ByteRows):
-            is_text = isinstance(values, Strings) and values.is_text
-            if is_text and not trail[-1][1].checks_utf8 and (index := values._first_not_utf8()) is not None:
+            if values._is_text and not trail[-1][1].checks_utf8 and (index := values._first_not_utf8()) is not None:
                 raise ValueError(f"{trail.describe(index)} is not valid UTF-8, which Arrow's text must be")
-            buffers = [_bitmap(valid), pa.py_buffer(values.offsets), pa.py_buffer(values.data)]
-            return pa.Array.from_buffers(pa.large_string() if is_text else pa.large_binary(), len(values), buffers)
+            return values._to_arrow(_bitmap(valid))
         data = np.packbits(values, bitorder="little") if values.dtype == bool else values
         return pa.Array.from_buffers(
             pa.from_numpy_dtype(values.dtype), len(values), [_bitmap(valid), pa.py_buffer(data)]

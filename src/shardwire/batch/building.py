@@ -92,9 +92,14 @@ def _replace_within(records: Records, field: FieldSchema, columns: dict[str, Any
     return Stored(Ragged._trusted(replace_columns(lists.values, flat, prefix), lists.offsets))
 
 
+def _comes_through_arrow(column: Any) -> bool:
+    """Our own columns speak Arrow too, but are taken as they are."""
+    return speaks_arrow(column) and not isinstance(column, Ragged | ByteRows)
+
+
 def _lists_if_nested(selection: Selection, path: str, column: Any, shown: str) -> Any:
     """The values at a path inside a list may come flat, or as a list for each row."""
-    if speaks_arrow(column) and not isinstance(column, Ragged | ByteRows):
+    if _comes_through_arrow(column):
         from shardwire.batch.arrow_in import read_nested
 
         column = read_nested(selection, path, column, shown)
@@ -116,7 +121,7 @@ def _checked(records: Records, prefix: str) -> Records:
 
 
 def _stored(selection: Selection, field: FieldSchema, column: Any, path: str) -> Stored:
-    if speaks_arrow(column) and not isinstance(column, Ragged | ByteRows):
+    if _comes_through_arrow(column):
         from shardwire.batch.arrow_in import read_column
 
         column = read_column(selection, field, column, path)

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from shardwire.columns import Strings
-from shardwire.columns.arrays import Array, cast, exact_array, frozen
+from shardwire.columns.arrays import Array, cast, frozen
 from shardwire.message.values import checked_item
 from shardwire.schema import FieldSchema
 
 
 def numbers_of_list(field: FieldSchema, items: list[Any], path: str) -> Array:
     """Python's floats are rounded to a float field's width, as they are in a message."""
-    kinds = set(map(type, items))
-    plain = {"b": bool, "f": float}.get(field.dtype.kind, int)
-    if kinds <= {plain} and field.kind != "float" and (array := exact_array(items)).dtype != object:
-        return array.astype(field.dtype) if not items else array
+    plain, codes = {"b": (bool, "b"), "f": (float, "f")}.get(field.dtype.kind, (int, "iu"))
+    # numpy makes floats or objects of integers that fit no one integer type.
+    if set(map(type, items)) == {plain} and field.kind != "float" and (array := np.array(items)).dtype.kind in codes:
+        return array
     if field.dtype.kind in "iu":
         items = [int(item) if isinstance(item, float | np.floating) and item % 1 == 0 else item for item in items]
     return np.array([checked_item(field, item, path) for item in items], field.dtype)

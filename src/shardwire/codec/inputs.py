@@ -123,12 +123,18 @@ def input_of(payloads: Any) -> Input:
         raise TypeError(f"payloads must be an iterable of bytes or a binary array, not {type(payloads).__name__}")
     if isinstance(payloads, np.ndarray) and payloads.dtype.kind == "S":
         raise TypeError(f"an array of dtype {payloads.dtype} drops each payload's trailing zeros: use dtype=object")
-    if getattr(payloads, "dtype", None) == np.dtype(object) and hasattr(payloads, "to_numpy"):  # pandas
-        return ListInput(payloads.to_numpy(na_value=None).tolist())
+    if (objects := pandas_objects(payloads)) is not None:
+        return ListInput(objects)
     if speaks_arrow(payloads):
         chunks = arrow_chunks(payloads)
         return SegmentInput(_arrow_segments(chunks), sum(map(len, chunks)))
     return ListInput(list(payloads))
+
+
+def pandas_objects(column: Any) -> list[Any] | None:
+    """The items of a pandas column of objects, whose types Arrow would have to guess. None for anything else."""
+    is_of_objects = getattr(column, "dtype", None) == np.dtype(object) and hasattr(column, "to_numpy")
+    return column.to_numpy(na_value=None).tolist() if is_of_objects else None
 
 
 def speaks_arrow(column: Any) -> bool:

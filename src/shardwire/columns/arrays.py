@@ -50,14 +50,6 @@ def checked_offsets(given: Any, count: int) -> Array:
     return frozen(offsets.astype(np.int64, copy=False))
 
 
-def exact_array(items: Sequence[Any]) -> Array:
-    """Like `np.array`, but never rounds a large integer or turns a number into text."""
-    array = np.array(items) if len(items) else np.zeros(0, np.int64)
-    if array.dtype.kind in "SU" or (array.dtype.kind == "f" and (np.abs(array) >= 2**53).any()):
-        return np.array(items, object)
-    return array
-
-
 def cast(given: Array, dtype: Any) -> tuple[Array, Array]:
     """A copy of some numbers in another type, and where that changed them."""
     with np.errstate(all="ignore"):

@@ -105,14 +105,17 @@ class ByteRows:
         row = first_not_utf8(address(self._data), address(self._offsets), len(self))
         return None if row < 0 else row
 
-    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+    def _to_arrow(self, validity: Any = None) -> Any:
+        """Text must be known to be UTF-8."""
         import pyarrow as pa
 
+        kind = pa.large_string() if self._is_text else pa.large_binary()
+        return pa.Array.from_buffers(kind, len(self), [validity, pa.py_buffer(self._offsets), pa.py_buffer(self._data)])
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
         if self._is_text and (row := self._first_not_utf8()) is not None:
             raise ValueError(f"string {row} is not valid UTF-8, which Arrow's text must be")
-        kind = pa.large_string() if self._is_text else pa.large_binary()
-        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data)]
-        return pa.Array.from_buffers(kind, len(self), buffers).__arrow_c_array__(requested_schema)
+        return self._to_arrow().__arrow_c_array__(requested_schema)
 
     def __iter__(self) -> Iterator[Any]:
         for first in range(0, len(self), 4096):

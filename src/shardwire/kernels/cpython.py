@@ -62,14 +62,11 @@ release_buffer = _c_function("PyBuffer_Release", "v", "p")
 
 
 class Buffer(Struct):
-    """The head of a `Py_buffer`."""
+    """The head of a `Py_buffer`, which takes 80 bytes in all."""
 
     address: int
     owner: int
     size: int
-
-
-BUFFER_SIZE = 80
 
 
 @inline

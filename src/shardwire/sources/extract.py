@@ -15,7 +15,6 @@ from shardwire.sources import kinds
 from shardwire.sources.finding import ModelFile, Paths, find_files
 from shardwire.sources.loading import load_groups
 from shardwire.sources.names import node_names, path_text, text_column
-from shardwire.sources.onnx_reader import with_graphs
 
 _ROOTS = [schema_of(form.root) for form in (kinds.ONNX, kinds.SNAPSHOT, kinds.ACTIVITY)]
 _WHERE = {"file": pl.String, "node": pl.String, "configuration": pl.String}
@@ -42,9 +41,8 @@ def extract(
     files = find_files(paths)
     found: list[_Found] = []
     for group in load_groups(files, dict.fromkeys([kinds.ONNX_TEXT, kinds.HLO_TEXT], _refuse_if_named), {}):
-        group = with_graphs(group) if group.format is kinds.ONNX else group
-        names = pl.Series([path_text(file.path) for file in group.files], dtype=pl.String)
-        where = pl.DataFrame({"number": np.array([file.number for file in group.files], np.int64), "file": names})
+        names = pl.Series([path_text(file.path) for file in group.files])
+        where = pl.DataFrame({"number": [file.number for file in group.files], "file": names})
         where = where.with_columns(node=pl.lit(None, pl.String), configuration=pl.lit(None, pl.String))
         found += _Collector(target).collect(
             group.batch._records, where, np.zeros(len(where), np.int64), np.zeros(len(where), np.int64)

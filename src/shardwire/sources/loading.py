@@ -87,7 +87,10 @@ def _decode(form: Format, rows: list[tuple[ModelFile, Any]], fields: list[str] |
     rows.clear()  # The bytes are not held while the group is worked on.
     for error in batch.errors:
         files[error.row].fail(error.detail)
-    if (group := Group(form, files, batch).still_ok()).files:
+    group = Group(form, files, batch).still_ok()
+    if form.kind == "onnx":
+        group = group.keeping(group.batch.has("graph"), "the model has no graph: it is cut short, or not an ONNX model")
+    if group.files:
         yield group
 
 

@@ -48,12 +48,7 @@ class OnnxModels(PlacedModels):
         return usable
 
 
-def with_graphs(group: Group) -> Group:
-    return group.keeping(group.batch.has("graph"), "the model has no graph: it is cut short, or not an ONNX model")
-
-
 def read_onnx(group: Group, symbols: Mapping[str, int]) -> OnnxModels:
-    group = with_graphs(group)
     models = group.batch._records
     graphs = Graphs(models, symbols)
     configurations, entry_conf = _configurations(models, graphs)

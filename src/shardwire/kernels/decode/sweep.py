@@ -90,23 +90,22 @@ def _sweep(job: Job, data: int, size: int, has_tags: bool, chunks: _Chunk, value
             tag_is_next ^= seen & 1
         chunks[at >> 6].starts, chunks[at >> 6].before = starts, count
         long_ones = starts & continues & high_bits(address + 1) & high_bits(address + 2) & high_bits(address + 3)
-        if 2 * count_ones(long_ones) >= count_ones(starts):
+        if 2 * count_ones(long_ones) >= count_ones(starts):  # So many are long that all are set aside.
             rest = starts
-            for slot in range(count, count + count_ones(starts)):  # So many are long that all are set aside.
+            for slot in range(count, count + count_ones(starts)):
                 copy(aside + 16 * waiting, address + trailing_zeros(rest), 16)
                 slots[waiting], rest, waiting = slot, rest & rest - 1, waiting + 1
-            long_ones = 0
         else:
             target = address_of(values) + 8 * count
             for byte in range(0, 64, 8):
                 bits = starts >> byte & 0xFF
                 expand_short_varints(target, address + byte, patterns + 32 * bits)
                 target += 8 * count_ones(bits)
-        while long_ones:
-            copy(aside + 16 * waiting, address + trailing_zeros(long_ones), 16)
-            slots[waiting] = count + count_ones(starts & (long_ones - 1) & ~long_ones)
-            long_ones &= long_ones - 1
-            waiting += 1
+            while long_ones:
+                copy(aside + 16 * waiting, address + trailing_zeros(long_ones), 16)
+                slots[waiting] = count + count_ones(starts & (long_ones - 1) & ~long_ones)
+                long_ones &= long_ones - 1
+                waiting += 1
         count += count_ones(starts)
         if waiting > AHEAD - 64 or size - at < 64:
             is_too_long |= _decode_long(aside, slots, waiting, values, count)
