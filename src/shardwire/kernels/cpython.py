@@ -5,16 +5,13 @@ from typing import Any
 
 from llvmlite import ir
 
+from shardwire.kernels.assumptions import BYTES_CONTENTS_OFFSET, LENGTH_OFFSET, LIST_ITEMS_OFFSET, TYPE_OFFSET
 from shardwire.kernels.jit import inline
 from shardwire.kernels.machine import LANE, call, instruction, load_word
 from shardwire.kernels.structs import BYTE, WORD, Int64s, Struct, view
 
 _OBJECT = BYTE.as_pointer()
 _C_TYPES = {"p": _OBJECT, "q": WORD, "i": LANE, "d": ir.DoubleType(), "v": ir.VoidType()}
-
-# Taken from the running interpreter, whose object header depends on how it was built.
-_HEADER = object.__basicsize__
-_BYTES_CONTENTS = bytes.__basicsize__ - 1
 
 
 def _c_function(name: str, result: str, parameters: str) -> Callable[..., int]:
@@ -71,20 +68,20 @@ class Buffer(Struct):
 
 @inline
 def type_of(item: int) -> int:
-    return load_word(item + _HEADER - 8)
+    return load_word(item + TYPE_OFFSET)
 
 
 @inline
 def size_of(sequence: int) -> int:
     """The length of a list or of bytes."""
-    return load_word(sequence + _HEADER)
+    return load_word(sequence + LENGTH_OFFSET)
 
 
 @inline
 def items_of(a_list: int) -> Int64s:
-    return view(Int64s, load_word(a_list + _HEADER + 8))
+    return view(Int64s, load_word(a_list + LIST_ITEMS_OFFSET))
 
 
 @inline
 def contents_of(some_bytes: int) -> int:
-    return some_bytes + _BYTES_CONTENTS
+    return some_bytes + BYTES_CONTENTS_OFFSET

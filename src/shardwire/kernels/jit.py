@@ -4,7 +4,6 @@ Kernels hold no arrays, only integers and addresses, so each has a single signat
 reference counting. Importing compiles nothing.
 """
 
-import contextlib
 import hashlib
 import inspect
 import weakref
@@ -17,6 +16,7 @@ from numba import types
 from numba.core import cgutils, compiler
 from numba.extending import intrinsic
 
+from shardwire.kernels.cache import KernelCache
 from shardwire.kernels.structs import pointer_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,8 +50,7 @@ def _entry_point(function: Function, nogil: bool) -> Function:
     # With the digest in the name, a change to any helper leaves no stale code to load.
     function.__qualname__ += f"_{_DIGEST}"
     dispatcher = numba.njit(nogil=nogil, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        dispatcher.enable_caching()
+    dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 
 
