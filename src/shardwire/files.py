@@ -1,22 +1,25 @@
 """Opening and writing files."""
 
 import contextlib
+import errno
 import io
 import json
 import os
 import re
 import secrets
+import selectors
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO, TypeVar
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
 DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.shardwire-draft")
 
-
-def is_gzip(path: PathLike) -> bool:
-    return os.fspath(path).lower().endswith(".gz")
+_OWN_DESCRIPTORS = ("/dev/fd", "/proc/self/fd", "/proc/thread-self/fd")
+_MOST_LINKS = 40
 
 
 @contextlib.contextmanager
@@ -34,11 +37,37 @@ def text_of(stream: IO[bytes]) -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the path's place once it is complete. A pipe or a device is written directly."""
-    if os.path.exists(path) and not os.path.isfile(path):
+    """A file that takes the path's place once it is complete.
+
+    A pipe or a device is written directly. So is a name like `/dev/stdout`, from where its descriptor stands.
+    """
+    if (descriptor := _descriptor_named(os.fspath(path))) is not None:
+        if descriptor == 1 and sys.stdout is not None:
+            flush(sys.stdout)  # What was printed comes first.
+        with open(descriptor, "wb", buffering=0, closefd=False) as raw, io.BufferedWriter(Blocking(raw)) as file:
+            yield file
+    elif os.path.exists(path) and not os.path.isfile(path):
         with open(path, "wb") as file:
             yield file
-        return
+    else:
+        with _draft_of(path) as file:
+            yield file
+
+
+def _descriptor_named(path: str) -> int | None:
+    own_folders = set(map(os.path.realpath, _OWN_DESCRIPTORS))
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        if name.isdecimal() and os.path.realpath(folder) in own_folders:
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
+@contextlib.contextmanager
+def _draft_of(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.shardwire-draft")
     try:
@@ -55,3 +84,75 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _wait_for(file: Any, to_write: bool) -> None:
+    try:
+        descriptor = file.fileno()
+    except (AttributeError, io.UnsupportedOperation):
+        raise BlockingIOError(errno.EAGAIN, "the file is non-blocking, and has no descriptor to wait on") from None
+    with selectors.DefaultSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_WRITE if to_write else selectors.EVENT_READ)
+        selector.select()
+
+
+def when_readable(file: Any, read: Callable[[Any], Result | None], argument: Any) -> Result:
+    """Calls one of a file's methods for reading. Of a non-blocking file, `None` means "not yet", and not the end."""
+    while (result := read(argument)) is None:
+        _wait_for(file, to_write=False)
+    return result
+
+
+def read_some(file: Any, most: int) -> bytes:
+    """At least one byte, unless the file has ended. Nothing that came before an error is lost."""
+    buffer = bytearray(most)
+    count = when_readable(file, getattr(file, "readinto1", file.readinto), buffer)
+    return bytes(memoryview(buffer)[:count])
+
+
+def write_all(file: Any, data: memoryview) -> None:
+    """An unbuffered file may take only a part, and a non-blocking one nothing."""
+    while data:
+        try:
+            written = file.write(data)
+        except BlockingIOError as error:
+            data = data[getattr(error, "characters_written", 0) :]
+            _wait_for(file, to_write=True)
+            continue
+        if written is not None:
+            data = data[written:]
+        elif isinstance(file, io.RawIOBase):
+            _wait_for(file, to_write=True)
+        else:
+            return  # Many objects with a `write` take everything and return nothing.
+
+
+def flush(file: Any) -> None:
+    while True:
+        try:
+            file.flush()
+        except BlockingIOError:
+            _wait_for(file, to_write=True)
+        else:
+            return
+
+
+class Blocking(io.RawIOBase):
+    """An unbuffered file that waits where it would have refused, for code that does not expect a refusal."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._file.isatty())
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        write_all(self._file, view)
+        return len(view)

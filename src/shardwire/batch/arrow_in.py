@@ -1,6 +1,5 @@
 """Reads Arrow's columns into the forms that `building` checks."""
 
-import functools
 import json
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwire.batch.arrow_out import FIELDS_KEY
+from shardwire.batch.arrow_out import ERROR_COLUMN, FIELDS_KEY, shows_bad_rows
 from shardwire.batch.building import Given, Lists, build_records
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.decoding import decode_records
@@ -16,23 +15,68 @@ from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import arrow_chunks, input_of, pandas_objects
 from shardwire.columns import Records, Strings
 from shardwire.columns.arrays import Array, offsets_of
-from shardwire.schema import FieldSchema, Schema, Selection
+from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection
 
 
-def read_table(schema: Schema, source: Any) -> tuple[Records, Validity]:
-    """A row that is null in every column, even in one that a good row never leaves null, stays bad."""
+def read_table(schema: Schema, source: Any, missing: str | None) -> tuple[Records, Validity]:
+    if missing not in (None, "absent"):
+        raise ValueError(f"missing must be None or 'absent', not {missing!r}")
     table = pa.Table.from_pandas(source, preserve_index=False) if hasattr(source, "iloc") else pa.table(source)
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError("the table has two columns of one name")
-    paths = (table.schema.metadata or {}).get(FIELDS_KEY)
-    selection = Selection.of(schema, paths and json.loads(paths))
-    records = build_records(selection, dict(zip(table.column_names, table.columns, strict=True)), table.num_rows)
-    is_whole = set(selection.fields) - {"_unknown"} <= set(table.column_names)
-    never_null = [field for field in selection.schema.fields.values() if not field.tracks_presence]
-    if not (is_whole and never_null and all(column.null_count for column in table.columns)):
-        return records, ALL_VALID
-    rows = np.flatnonzero(np.logical_and.reduce([column.is_null().to_numpy() for column in table.columns]))
-    return records, Validity(rows, lambda: (DecodeError("the row is null", schema.name, row) for row in rows.tolist()))
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    errors = None if ERROR_COLUMN in schema.fields else columns.pop(ERROR_COLUMN, None)
+    selection = Selection.of(schema) if missing else _selection_in(schema, columns, table.schema.metadata or {})
+    records = build_records(selection, columns, table.num_rows)
+    return records, _null_rows(schema, columns) if errors is None else _rows_with_errors(schema, errors)
+
+
+def _selection_in(schema: Schema, columns: dict[str, Any], metadata: dict[bytes, bytes]) -> Selection:
+    """The fields that a table has columns for. polars and pandas drop the metadata, so that alone cannot tell."""
+    marked = Selection.of(schema, json.loads(metadata[FIELDS_KEY]) if FIELDS_KEY in metadata else None)
+    paths = _paths_held(marked, {name: column.type for name, column in columns.items()})
+    return marked if paths is None else Selection.of(schema, paths)
+
+
+def _paths_held(selection: Selection, kinds: dict[str, pa.DataType]) -> list[str] | None:
+    """None if columns of these types hold all of the selection."""
+    is_whole = set(selection.fields) - {UNKNOWN_FIELDS.name} <= set(kinds)
+    paths = []
+    for name, kind in kinds.items():
+        field, members = selection.field(name), _members(kind)
+        if members is None or not field.is_message:
+            paths.append(name)
+            continue
+        child = selection.child(field)
+        inner = _paths_held(child, members)
+        is_whole &= inner is None
+        held = child.paths if inner is None else inner or [UNKNOWN_FIELDS.name]  # A path must end in some field.
+        paths += [name] if held is None else [f"{name}.{path}" for path in held]
+    return None if is_whole else paths
+
+
+def _members(kind: pa.DataType) -> dict[str, pa.DataType] | None:
+    """Of a struct, or of the structs in a list."""
+    if pa.types.is_map(kind):
+        return {"key": kind.key_type, "value": kind.item_type}
+    if pa.types.is_struct(kind):
+        return {member.name: member.type for member in kind}
+    return _members(kind.value_type) if hasattr(kind, "value_type") else None
+
+
+def _null_rows(schema: Schema, columns: dict[str, Any]) -> Validity:
+    """A row is bad if it is null in every column, even in one that a good row never leaves null."""
+    if not shows_bad_rows(map(schema.field, columns)) or not all(column.null_count for column in columns.values()):
+        return ALL_VALID
+    rows = np.flatnonzero(np.logical_and.reduce([column.is_null().to_numpy() for column in columns.values()]))
+    return Validity.of_rows(rows, lambda _: DecodeError("the row is null", schema.name))
+
+
+def _rows_with_errors(schema: Schema, errors: pa.ChunkedArray) -> Validity:
+    texts = errors.cast(pa.large_string()).fill_null("")
+    rows = np.flatnonzero(pc.binary_length(texts).to_numpy())
+    causes = texts.take(rows)
+    return Validity.of_rows(rows, lambda place: DecodeError(f"{ERROR_COLUMN} says: {causes[place]}", schema.name))
 
 
 def read_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Any:
@@ -46,15 +90,17 @@ def read_column(selection: Selection, field: FieldSchema, column: Any, path: str
     return _read_lists(selection, field, array, path)
 
 
-def read_nested(selection: Selection, path: str, column: Any, shown: str) -> Any:
-    """`Lists` of the values at a dotted path. A column that is not of lists comes back as it is."""
-    if (objects := pandas_objects(column)) is not None:
-        return objects
-    chunks = arrow_chunks(column)
-    if not hasattr(chunks[0], "value_lengths"):
-        return column
-    *parents, field = selection.schema.walk(path)
-    return _read_lists(functools.reduce(Selection.child, parents, selection), field, _whole(chunks), shown)
+def read_nested(selection: Selection, field: FieldSchema, column: Any, path: str) -> Any:
+    """The values of a field inside a list: as `Lists` if the column has a list for each row, or else flat."""
+    if pandas_objects(column) is None and hasattr((chunks := arrow_chunks(column))[0], "value_lengths"):
+        return _read_lists(selection, field, _whole(chunks), path)
+    return read_flat(selection, field, column, path)
+
+
+def read_flat(selection: Selection, field: FieldSchema, column: Any, path: str) -> Any:
+    """Single values, even of a repeated field."""
+    objects = pandas_objects(column)
+    return _read_items(selection, field, _whole(arrow_chunks(column)), path) if objects is None else objects
 
 
 def _read_lists(selection: Selection, field: FieldSchema, array: pa.Array, path: str) -> Lists:

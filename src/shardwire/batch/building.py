@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwire.batch import casting
-from shardwire.batch.paths import along
 from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import input_of, speaks_arrow
-from shardwire.columns import Ragged, Records, Stored
+from shardwire.columns import MaskedStrings, Ragged, Records, Stored
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
@@ -40,75 +39,22 @@ def build_records(
     stored = {}
     for name, column in columns.items():
         if column is not None:
-            stored[name] = _stored(selection, selection.field(name), column, prefix + name)
+            stored[name] = build_column(selection, selection.field(name), column, prefix + name)
             rows = len(stored[name].values)
             if length is not None and rows != length:
                 raise ValueError(f"{prefix}{name} has {rows} rows, but the other columns have {length}")
             length = rows
         else:
             selection.field(name)
-    return _checked(Records(selection, length or 0, stored), prefix)
+    return checked_oneofs(Records(selection, length or 0, stored), prefix)
 
 
-def replace_columns(records: Records, columns: Mapping[str, Any], prefix: str = "") -> Records:
-    selection = records.selection
-    nested: dict[str, dict[str, Any]] = {}
-    for path in columns:
-        first, *rest = selection.schema.walk(path)
-        if rest:
-            if first.name in columns:
-                raise ValueError(f"{prefix}{first.name} and {prefix}{path} overlap: replace one at a time")
-            nested.setdefault(first.name, {})[path.partition(".")[2]] = columns[path]
-    own = {path: column for path, column in columns.items() if "." not in path}
-    stored = {name: kept for name, kept in records.columns.items() if name not in own}
-    stored |= build_records(selection, own, records.length, prefix).columns
-    for name, inner in nested.items():
-        stored[name] = _replace_within(records, selection.field(name), inner, f"{prefix}{name}.")
-    return _checked(Records(selection, records.length, stored), prefix)
-
-
-def _replace_within(records: Records, field: FieldSchema, columns: dict[str, Any], prefix: str) -> Stored:
-    lists = records.get(field).values
-    if not field.repeated:
-        child = replace_columns(records.read(field), columns, prefix)
-        present = lists.lengths > 0
-        for name in {path.partition(".")[0] for path in columns}:
-            present |= child.has(child.selection.field(name))
-        return _singular_messages(child, present)
-    flat = {}
-    for path, column in columns.items():
-        # The new values take the places of the old, which a dotted path shows flattened.
-        old = along(lists.values, path, Records.read)
-        column = _lists_if_nested(lists.values.selection, path, column, prefix + path)
-        if isinstance(column, Ragged | Lists):
-            if not np.array_equal(
-                column.offsets, old.offsets[lists.offsets] if isinstance(old, Ragged) else lists.offsets
-            ):
-                raise ValueError(
-                    f"{prefix}{path}: the lists must keep their lengths; replace {prefix[:-1]} to change them"
-                )
-            column = column.values
-        flat[path] = Lists(column, old.offsets) if isinstance(old, Ragged) and column is not None else column
-    return Stored(Ragged._trusted(replace_columns(lists.values, flat, prefix), lists.offsets))
-
-
-def _comes_through_arrow(column: Any) -> bool:
+def comes_through_arrow(column: Any) -> bool:
     """Our own columns speak Arrow too, but are taken as they are."""
     return speaks_arrow(column) and not isinstance(column, Ragged | ByteRows)
 
 
-def _lists_if_nested(selection: Selection, path: str, column: Any, shown: str) -> Any:
-    """The values at a path inside a list may come flat, or as a list for each row."""
-    if _comes_through_arrow(column):
-        from shardwire.batch.arrow_in import read_nested
-
-        column = read_nested(selection, path, column, shown)
-    if isinstance(column, list) and column and isinstance(column[0], list | np.ndarray):
-        return Lists(list(chain.from_iterable(column)), offsets_of(lengths_of(column)))
-    return column
-
-
-def _checked(records: Records, prefix: str) -> Records:
+def checked_oneofs(records: Records, prefix: str) -> Records:
     for members in records.selection.schema.oneofs.values():
         used = [field for field in members if field.name in records.columns]
         for index, field in enumerate(used):
@@ -120,31 +66,31 @@ def _checked(records: Records, prefix: str) -> Records:
     return records
 
 
-def _stored(selection: Selection, field: FieldSchema, column: Any, path: str) -> Stored:
-    if _comes_through_arrow(column):
+def build_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Stored:
+    if comes_through_arrow(column):
         from shardwire.batch.arrow_in import read_column
 
         column = read_column(selection, field, column, path)
     if field.repeated:
         lists = _as_lists(field, column, path)
-        values, present = _flat(selection, field, lists.values, path)
+        values, present = flat_column(selection, field, lists.values, path)
         if present is not None and not present.all():
             raise ValueError(f"{path}: a list's elements cannot be absent, but element {present.argmin()} is")
         if len(values) != lists.offsets[-1]:
             raise ValueError(f"{path} takes {lists.offsets[-1]} values, not {len(values)}")
         return Stored(Ragged._trusted(values, lists.offsets))
-    values, present = _flat(selection, field, column, path)
+    values, present = flat_column(selection, field, column, path)
     if present is None:
         present = np.ones(len(values), bool)
     if field.is_message:
-        return _singular_messages(values, present)
+        return singular_messages(values, present)
     if field is UNKNOWN_FIELDS:
         _check_unknown(selection, values, path)
     has_mask = field.tracks_presence and not selection.schema.is_map_entry
     return Stored(values, frozen(np.array(present)) if has_mask else None)
 
 
-def _singular_messages(records: Records, present: Array) -> Stored:
+def singular_messages(records: Records, present: Array) -> Stored:
     return Stored(
         Ragged._trusted(records if present.all() else records._take(np.flatnonzero(present)), offsets_of(present))
     )
@@ -172,7 +118,7 @@ def _as_list(column: Any, path: str) -> list[Any]:
     return list(column.tolist() if isinstance(column, np.ndarray) else column)
 
 
-def _flat(selection: Selection, field: FieldSchema, column: Any, path: str) -> Given:
+def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Given:
     """A column with one value per row."""
     values, present = column if isinstance(column, Given) else (column, None)
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OSUT" and len(values):
@@ -181,6 +127,9 @@ def _flat(selection: Selection, field: FieldSchema, column: Any, path: str) -> G
         if np.ma.is_masked(values):
             present = ~np.ma.getmaskarray(values)
         values = np.ma.getdata(values)
+    elif isinstance(values, MaskedStrings):
+        present = ~values.mask
+        values = spread(values.unmasked[present], present)
     elif not isinstance(values, Records | ByteRows):
         items = _as_list(values, path)
         present = np.array([item is not None and item is not np.ma.masked for item in items], bool)

@@ -1,15 +1,17 @@
 """The `Batch`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from shardwire.batch import paths
-from shardwire.batch.building import Given, build_records, replace_columns
+import numpy as np
+
+from shardwire.batch import editing, paths
+from shardwire.batch.building import Given, Lists, build_records
 from shardwire.batch.forks import require_polars_threads
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
-from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, Rows, row_number, selected_rows
+from shardwire.columns import MaskedStrings, Ragged, Records
+from shardwire.columns.arrays import Array, Rows, masked_numbers, row_number, selected_rows
 from shardwire.extras import require
 from shardwire.message.base import Message, bridge_of, class_of
 from shardwire.schema import UNKNOWN_FIELDS, Selection, schema_of
@@ -54,15 +56,78 @@ class Batch:
         return cls(bridge_of(schema_of(message_type or type(messages[0]))).from_messages(messages))
 
     @classmethod
-    def from_arrow(cls, message_type: Any, table: Any) -> "Batch":
-        """From what `to_arrow` gives, or any table of that shape: Arrow, polars or pandas."""
+    def from_arrow(cls, message_type: Any, table: Any, missing: Literal["absent"] | None = None) -> "Batch":
+        """From what `to_arrow` gives, or any table of that shape: Arrow, polars or pandas.
+
+        If the table lacks a field's column, `encode` refuses the batch, unless you pass `missing="absent"`.
+        """
         from shardwire.batch.arrow_in import read_table
 
-        return cls(*read_table(schema_of(message_type), table))
+        return cls(*read_table(schema_of(message_type), table, missing))
 
-    def replace(self, columns: Mapping[str, Any]) -> "Batch":
-        """A batch with some columns or dotted paths exchanged, checked as in `from_columns`."""
-        return Batch(replace_columns(self._records, _given(columns)), self._validity)
+    def update(self, functions: Mapping[str, Callable[[Any], Any]]) -> "Batch":
+        """Calls each function with the flat values that are set at its path, and stores what it returns.
+
+        Nothing else changes: what was absent stays absent.
+
+        >>> from shardwire.protos.onnx import NodeDeviceConfigurationProto
+        >>> batch = Batch.from_columns(NodeDeviceConfigurationProto, {"pipeline_stage": [0, None, 2]})
+        >>> batch.update({"pipeline_stage": lambda stages: stages + 1}).masked("pipeline_stage").tolist()
+        [1, None, 3]
+        """
+        if not hasattr(functions, "items"):
+            raise TypeError(f"update takes a dict from path to function, not {type(functions).__name__}")
+        edits = {
+            path: editing.updated(self._place(path), path, _on_records(path, function))
+            for path, function in functions.items()
+        }
+        return self._edited(edits)
+
+    def replace(self, columns: Mapping[str, Any], absent: Literal["set"] | None = None) -> "Batch":
+        """A batch with some columns or dotted paths exchanged, checked as in `from_columns`.
+
+        Lists, masked arrays and Arrow say where they have gaps. A plain array, `Strings` or `Ragged` cannot, so it
+        must have the default wherever the field is absent, and leaves it absent. `absent="set"` sets every entry.
+        """
+        if absent not in (None, "set"):
+            raise ValueError(f"absent must be None or 'set', not {absent!r}")
+        edits = {
+            path: editing.replaced(self._place(path), path, column, ~self._is_bad(), keeps_gaps=absent is None)
+            for path, column in _given(columns).items()
+        }
+        return self._edited(edits)
+
+    def masked(self, path: str) -> Any:
+        """The column at a path, masked where the field or a parent is absent. `replace` takes it back.
+
+        Numbers come as a masked array, text as `Strings` whose gaps list as `None`, and messages as a batch whose
+        gaps are not `valid`.
+        """
+        place = self._place(path)
+        field, column = place.field, _public_column(place.parents, place.field)
+        if field.repeated:
+            return place.by_row(column)
+        is_absent = ~place.is_set()
+        if field.is_number:
+            return place.by_row(masked_numbers(column, is_absent))
+        if not field.is_message:
+            return place.by_row(MaskedStrings.of(column, is_absent))
+        gaps = Validity.of_rows(np.flatnonzero(is_absent), lambda _: DecodeError("it is absent", field.message.name))
+        return place.by_row(Batch(column._records, gaps, column._present))
+
+    def _present_rows(self) -> Array:
+        return np.ones(len(self), bool) if self._present is None else self._present
+
+    def _is_bad(self) -> Array:
+        """The gaps of a masked column are not valid either, but nothing is wrong with them."""
+        return ~self.valid & self._present_rows()
+
+    def _place(self, path: str) -> paths.Place:
+        return paths.Place.of(self._records, path, self.valid & self._present_rows())
+
+    def _edited(self, edits: editing.Edits) -> "Batch":
+        records, present = editing.apply_edits(self._records, self._present, edits)
+        return Batch(records, self._validity, present)
 
     @property
     def type(self) -> type[Any]:
@@ -149,7 +214,12 @@ class Batch:
         """Unknown fields leave as `_unknown` columns: where there are any, always or never."""
         from shardwire.batch.arrow_out import to_table
 
-        return to_table(self._records, self.valid if len(self._validity.bad_rows) else None, unknown)
+        return to_table(self._records, self._validity, unknown)
+
+    def _to_structs(self) -> "pa.Array":
+        from shardwire.batch.arrow_out import to_structs
+
+        return to_structs(self._records, self._validity)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
@@ -193,9 +263,16 @@ def _given(columns: Mapping[str, Any]) -> dict[str, Any]:
 
 def _unwrapped(name: str, column: Any) -> Any:
     if isinstance(column, Ragged) and isinstance(column.values, Batch):
-        return Ragged._trusted(_unwrapped(name, column.values).values, column.offsets)
+        return Lists(_unwrapped(name, column.values), column.offsets)
     if not isinstance(column, Batch):
         return column
-    if column.errors:
-        raise ValueError(f"{name}: row {column.errors[0].row} of the batch is bad; keep batch[batch.valid]")
+    if (is_bad := column._is_bad()).any():
+        raise ValueError(f"{name}: row {is_bad.argmax()} of the batch is bad; keep batch[batch.valid]")
     return Given(column._records, column._present)
+
+
+def _on_records(path: str, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A user's function deals in batches, where the editor deals in records."""
+    if not callable(function):
+        raise TypeError(f"{path}: update takes a function, not {type(function).__name__}; use replace for a column")
+    return lambda values: _unwrapped(path, function(Batch(values) if isinstance(values, Records) else values))

@@ -15,7 +15,7 @@ _ROWS, _FIELDS, _ITEMS, _WIDTH = 5, 24, 8, 72
 
 
 def _title(batch: "Batch") -> str:
-    bad = len(batch._validity.bad_rows)
+    bad = int(batch._is_bad().sum()) if len(batch._validity.bad_rows) else 0
     notes = [f"{bad:,} bad"] * bool(bad) + ["selected fields only"] * batch._records.selection.is_partial
     return ", ".join([f"Batch of {len(batch):,} {batch.type_name}", *notes])
 
@@ -66,9 +66,11 @@ def _is_set(records: Records, field: FieldSchema, row: int) -> bool:
 
 
 def _cells(batch: "Batch", field: FieldSchema) -> list[str]:
-    bad_rows = batch._validity.bad_rows[:_ROWS]
-    rows = range(min(len(batch), _ROWS))
-    return ["<bad row>" if row in bad_rows else _cell(batch._records, field, row) or "None" for row in rows]
+    bad_rows = batch._validity.bad_rows
+    cells = [_cell(batch._records, field, row) or "None" for row in range(min(len(batch), _ROWS))]
+    for row in bad_rows[: np.searchsorted(bad_rows, _ROWS)].tolist():
+        cells[row] = "<bad row>" if batch._present is None or batch._present[row] else "None"
+    return cells
 
 
 def _more(count: int, noun: str) -> list[str]:

@@ -37,7 +37,7 @@ def decode(
     """
     selection = Selection.of(schema_of(message_type), fields)
     records, faults = decode_records(selection, input_of(payloads), on_error, threads)
-    return Batch(records, Validity.of_faults(faults))
+    return Batch(records, Validity.of_faults(faults, on_error))
 
 
 def encode(batch: Batch, packed: bool = False, threads: int | None = None) -> Payloads:
@@ -71,6 +71,8 @@ def concat(batches: Iterable[Batch]) -> Batch:
             raise TypeError(f"batch 0 holds {parts[0].type_name}, but batch {number} holds {other}")
         if selection is not first:
             raise ValueError(f"batch {number} was decoded with other fields than batch 0")
-    starts = list(accumulate(map(len, parts), initial=0))
+    starts = list(accumulate(map(len, parts[:-1]), initial=0))
     validity = Validity.joined([part._validity for part in parts], starts)
-    return Batch(concatenate([part._records for part in parts]), validity)
+    has_gaps = any(part._present is not None for part in parts)
+    present = concatenate([part._present_rows() for part in parts]) if has_gaps else None
+    return Batch(concatenate([part._records for part in parts]), validity, present)

@@ -1,10 +1,10 @@
 """Reading and writing streams of varint-length-delimited messages."""
 
 import contextlib
-import gzip
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from shardwire.batch.core import Batch
@@ -15,7 +15,8 @@ from shardwire.codec.encoding import encode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.frames import FrameInput, Frames
 from shardwire.columns import Records
-from shardwire.files import is_gzip, replacing
+from shardwire.compression import compression_to_read, compression_to_write
+from shardwire.files import PathLike, flush, replacing, write_all
 from shardwire.schema import Selection, schema_of
 
 
@@ -26,7 +27,7 @@ def read_delimited(
     on_error: OnError = "raise",
     threads: int | None = None,
 ) -> Batch:
-    """Decodes a whole stream from a path (`.gz` too), a binary file or a buffer. A cut frame is one bad row."""
+    """Decodes a whole stream from a path, a binary file or a buffer. A cut frame is one bad row."""
     selection = Selection.of(schema_of(message_type), fields)
     with _frames_of(source) as frames:
         return _read(selection, FrameInput(frames), on_error, threads)
@@ -57,7 +58,7 @@ def iter_delimited(
 def _read(selection: Selection, source: FrameInput, on_error: OnError, threads: int | None) -> Batch:
     try:
         records, faults = decode_records(selection, source, on_error, threads)
-        batch, cut = Batch(records, Validity.of_faults(faults)), source.cut_frame(selection.schema.name)
+        batch, cut = Batch(records, Validity.of_faults(faults, on_error)), source.cut_frame(selection.schema.name)
         if cut and on_error == "raise":
             raise cut
     except DecodeError as error:
@@ -69,43 +70,53 @@ def _read(selection: Selection, source: FrameInput, on_error: OnError, threads: 
 def _frames_of(source: Any) -> Iterator[Frames]:
     if isinstance(source, io.TextIOBase):
         raise TypeError("open the file in binary mode")
-    if not isinstance(source, str | os.PathLike):
-        yield Frames(source, name if isinstance(name := getattr(source, "name", ""), str) else "")
+    if isinstance(source, str | os.PathLike):
+        with open_stream(source) as (file, size):
+            yield Frames(file, os.fsdecode(source), size)
         return
-    with gzip.open(source) if is_gzip(source) else open(source, "rb", buffering=0) as file:
-        yield Frames(file, os.fsdecode(source), 0 if is_gzip(source) else os.fstat(file.fileno()).st_size)
+    name = getattr(source, "name", "")
+    with contextlib.closing(Frames(source, name if isinstance(name, str) else "")) as frames:
+        yield frames
+
+
+@contextlib.contextmanager
+def open_stream(path: PathLike) -> Iterator[tuple[Any, int]]:
+    """The file's contents, decompressed, and their size if it is known, or else 0."""
+    with open(path, "rb") as file:
+        compression = compression_to_read(path, file.peek())
+        if compression is None:
+            yield file, os.fstat(file.fileno()).st_size
+            return
+        with compression.reader(file) as contents:
+            yield contents, 0
 
 
 def write_delimited(
     target: Any, batch: Batch | Iterable[Batch], packed: bool = False, threads: int | None = None
 ) -> int:
-    """Writes one batch, or a series of them, to a path (`.gz` too), a binary file or a `bytearray`.
+    """Writes one batch, or a series of them, to a path, a binary file or a `bytearray`.
 
-    A path gets the whole stream or stays as it was. Returns the number of messages.
+    A path gets the whole stream or stays as it was, and is compressed as its name says. Returns the number of messages.
     """
     count = 0
     with _writer_to(target) as write:
         for part in batch if isinstance(batch, Iterable) and not isinstance(batch, Batch) else [batch]:
-            data = encode_records(whole_records(part), packed=packed, framed=True, threads=threads).data.data
-            while data:  # An unbuffered file may take only a part.
-                written = write(data)
-                data = data[len(data) if written is None else written :]
+            write(encode_records(whole_records(part), packed=packed, framed=True, threads=threads).data.data)
             count += len(part)
     return count
 
 
 @contextlib.contextmanager
-def _writer_to(target: Any) -> Iterator[Any]:
+def _writer_to(target: Any) -> Iterator[Callable[[memoryview], None]]:
     if isinstance(target, bytearray):
         yield target.extend
     elif isinstance(target, str | os.PathLike):
-        with replacing(target) as file:
-            if is_gzip(target):
-                with gzip.GzipFile("", "wb", 6, file, mtime=0) as compressed:
-                    yield compressed.write
-            else:
-                yield file.write
+        compression = compression_to_write(target)
+        with replacing(target) as file, (compression.writer if compression else contextlib.nullcontext)(file) as sink:
+            yield partial(write_all, sink)
     elif hasattr(target, "write") and not isinstance(target, io.TextIOBase):
-        yield target.write
+        yield partial(write_all, target)
+        if isinstance(target, io.BufferedWriter):  # Closing a non-blocking one would drop what it still holds.
+            flush(target)
     else:
         raise TypeError(f"the target must be a path, a binary file or a bytearray, not {type(target).__name__}")

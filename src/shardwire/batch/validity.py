@@ -1,6 +1,6 @@
 """Which rows of a batch are bad, and why."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,35 +12,49 @@ from shardwire.columns.arrays import Array, Rows, frozen
 
 
 class Validity:
-    """The errors are made only when asked for: there may be millions."""
+    """The errors are made only when asked for: there may be millions.
 
-    def __init__(self, bad_rows: Array, make_errors: Callable[[], Iterable[DecodeError]]) -> None:
+    Each bad row has a function that makes errors, and the number to call it with. A validity never refers to another,
+    so any number of slices and joins leaves no chain to follow.
+    """
+
+    def __init__(self, bad_rows: Array, makers: Array, numbers: Array) -> None:
         self.bad_rows = bad_rows  # ascending
-        self._make_errors = make_errors
+        self._makers = makers
+        self._numbers = numbers
+
+    @classmethod
+    def of_rows(cls, bad_rows: Array, make_error: Callable[[int], DecodeError]) -> "Validity":
+        """`make_error` takes a place in `bad_rows`."""
+        return cls(bad_rows, np.full(len(bad_rows), make_error, object), np.arange(len(bad_rows)))
 
     @classmethod
     def of_errors(cls, errors: Sequence[DecodeError]) -> "Validity":
-        return cls(np.array([error.row for error in errors], np.int64), lambda: errors)
+        return cls.of_rows(np.array([error.row for error in errors], np.int64), errors.__getitem__)
 
     @classmethod
-    def of_faults(cls, blocks: Sequence[Faults]) -> "Validity":
+    def of_faults(cls, blocks: Sequence[Faults], on_error: str) -> "Validity":
         if not blocks:
-            return ALL_VALID
-        rows = np.sort(np.concatenate([block.rows for block in blocks]))
-        return cls(rows, lambda: (error for block in blocks for error in block.errors()))
+            return NONE_BAD_BY_CHANCE if on_error == "mask" else ALL_VALID
+        return cls.joined([cls.of_rows(block.rows, block.error) for block in blocks], [0] * len(blocks))
 
     @classmethod
     def joined(cls, parts: Sequence["Validity"], starts: Sequence[int]) -> "Validity":
-        pairs = list(zip(parts, starts, strict=False))
-        rows = np.concatenate([part.bad_rows + start for part, start in pairs])
-        return cls(rows, lambda: (error.moved(error.row + start) for part, start in pairs for error in part.errors))
+        if all(part is ALL_VALID for part in parts):
+            return ALL_VALID
+        return cls(
+            bad_rows=np.concatenate([part.bad_rows + start for part, start in zip(parts, starts, strict=True)]),
+            makers=np.concatenate([part._makers for part in parts]),
+            numbers=np.concatenate([part._numbers for part in parts]),
+        )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Validity.of_errors, (self.errors,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "ALL_VALID" if self is ALL_VALID else (Validity.of_errors, (self.errors,))
 
     @cached_property
     def errors(self) -> tuple[DecodeError, ...]:
-        return tuple(self._make_errors())
+        rows = zip(self.bad_rows.tolist(), self._makers, self._numbers.tolist(), strict=True)
+        return tuple(make_error(number).moved(row) for row, make_error, number in rows)
 
     def mask(self, length: int) -> Array:
         valid = np.ones(length, bool)
@@ -53,8 +67,10 @@ class Validity:
         taken = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         places = np.minimum(np.searchsorted(self.bad_rows, taken), len(self.bad_rows) - 1)
         bad_rows = np.flatnonzero(self.bad_rows[places] == taken)
-        pairs = np.column_stack([bad_rows, places[bad_rows]])
-        return Validity(bad_rows, lambda: (self.errors[place].moved(row) for row, place in pairs.tolist()))
+        kept = places[bad_rows]
+        return Validity(bad_rows, self._makers[kept], self._numbers[kept])
 
 
 ALL_VALID = Validity.of_errors(())
+# After `on_error="mask"`, where other input would have had bad rows. A table of a fixed schema keeps room for them.
+NONE_BAD_BY_CHANCE = Validity.of_errors(())

@@ -27,7 +27,8 @@ class _Encoding(pipeline.Task):
         self.plan = self._tree.plan
         self._options = bool(packed), framed
         self._total = len(records)
-        self._row_size = 2 + records.nbytes / _COLUMN_BYTES_PER_WIRE_BYTE / max(self._total, 1)
+        self._size = records.nbytes
+        self._row_size = 2 + self._size / _COLUMN_BYTES_PER_WIRE_BYTE / max(self._total, 1)
         self._claimed = 0
 
     def claim(self, workspace: Workspace, size: int) -> tuple[int, int]:
@@ -35,6 +36,9 @@ class _Encoding(pipeline.Task):
         self._claimed += rows
         self.is_done, self.progress = self._claimed == self._total, self._claimed / max(self._total, 1)
         return first, rows
+
+    def input_size(self) -> int:
+        return self._size // _COLUMN_BYTES_PER_WIRE_BYTE
 
     def process(self, workspace: Workspace, claimed: Any) -> int:
         tree = self._tree

@@ -1,6 +1,7 @@
 """What can go wrong on the wire, in words."""
 
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 from shardwire.kernels import tables
 
@@ -21,6 +22,21 @@ _CAUSES = {
 }
 
 
+# polars raises an error anew from its text alone, with lines added. This is how the new one finds its details.
+_ERRORS_BY_TEXT: "weakref.WeakValueDictionary[str, DecodeError]" = weakref.WeakValueDictionary()
+
+
+class Stream(NamedTuple):
+    """Where the rows of a batch lay in a stream."""
+
+    name: str
+    first_frame: int
+
+    def place(self, row: int) -> str:
+        frame = f"frame {self.first_frame + row}"
+        return f"{self.name}: {frame}" if self.name else frame
+
+
 def describe(fault: tables.Fault) -> str:
     return _CAUSES[fault.cause].format(declared=fault.declared, available=fault.available)
 
@@ -31,14 +47,24 @@ class DecodeError(ValueError):
     `offset` counts bytes within that message, and `path` is the dotted name of the field.
     """
 
-    def __init__(self, cause: str, type_name: str, row: int = 0, offset: int = 0, path: str = "", place: str = ""):
+    def __init__(self, cause: str, type_name: str = "", row: int = 0, offset: int = 0, path: str = "", place: str = ""):
         self.cause = cause
         self.type_name = type_name
         self.row = row
         self.offset = offset
         self.path = path
         self.place = place  # such as a file and frame; by default the row
-        super().__init__(f"{place or f'row {row}'}: {self.detail}")
+        if type_name:
+            super().__init__(f"{place or f'row {row}'}: {self.detail}")
+            return
+        super().__init__(cause)
+        if original := _ERRORS_BY_TEXT.get(cause.partition("\n")[0]):
+            vars(self).update(vars(original))
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        _ERRORS_BY_TEXT[text.partition("\n")[0]] = self
+        return text
 
     @property
     def detail(self) -> str:

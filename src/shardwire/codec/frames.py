@@ -1,16 +1,18 @@
 """A stream of length-delimited messages, as a series of blocks."""
 
 import io
-import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shardwire.codec.errors import DecodeError
+from shardwire.codec.errors import DecodeError, Stream
 from shardwire.codec.inputs import Input, load_nothing
 from shardwire.codec.workspace import Workspace
 from shardwire.columns.arrays import Array, address
+from shardwire.compression import DAMAGE
+from shardwire.files import when_readable
 from shardwire.kernels.decode.load import load_frames, read_prefix
 
 _READ_SIZE = 1 << 18
@@ -29,12 +31,13 @@ def read_frame(source: Any, type_name: str) -> bytes:
     """The first message of a buffer, or the next of a file, of which not a byte more is read."""
     if isinstance(source, io.TextIOBase):
         raise TypeError("open the file in binary mode")
-    read = source.read if hasattr(source, "read") else _reader(memoryview(source).cast("B"))
+    is_file = hasattr(source, "read")
+    read = partial(when_readable, source, source.read) if is_file else _reader(source)
     prefix, prefix_size, declared = b"", 0, 0
     while prefix_size == 0 and (byte := read(1)):
         prefix += byte
         prefix_size, declared = read_prefix(id(prefix))
-    if not prefix and hasattr(source, "read"):
+    if not prefix and is_file:
         raise EOFError("the stream has no more messages")
     parts, available = [], 0
     while available < declared and (part := read(min(declared - available, _READ_SIZE))):
@@ -45,11 +48,14 @@ def read_frame(source: Any, type_name: str) -> bytes:
     return b"".join(parts)
 
 
-def _reader(buffer: memoryview) -> Callable[[int], memoryview]:
-    def read(count: int) -> memoryview:
-        nonlocal buffer
-        part, buffer = buffer[:count], buffer[count:]
-        return part
+def _reader(buffer: Any) -> Callable[[int], bytes]:
+    """Holds no view between reads, which an error's traceback would keep alive."""
+    position = 0
+
+    def read(count: int) -> bytes:
+        nonlocal position
+        position += count
+        return bytes(memoryview(buffer).cast("B")[position - count : position])
 
     return read
 
@@ -89,6 +95,10 @@ class Frames:
         if self._unread or self._damage:
             self.fault = self._damage or _frame_fault(prefix_size, declared, available), available
 
+    def close(self) -> None:
+        """Lets go of the caller's buffer, which an error's traceback would keep locked."""
+        self._window = np.zeros(0, np.uint8)
+
     def _refill(self, wanted: int) -> bool:
         """Reads more. The window grows with the bytes that arrive, never by a declared length alone."""
         if self._file is None:
@@ -99,9 +109,9 @@ class Frames:
         window[:kept] = self._window[start : start + kept]
         read = getattr(self._file, "readinto1", self._file.readinto)  # loses nothing before an error
         try:
-            while filled < len(window) and (arrived := read(window.data[filled:])):
+            while filled < len(window) and (arrived := when_readable(self._file, read, window.data[filled:])):
                 filled += arrived
-        except (EOFError, zlib.error, OSError) as error:
+        except DAMAGE as error:
             if getattr(error, "errno", None):
                 raise
             self._damage = f"the compressed stream is damaged: {error}"
@@ -119,6 +129,12 @@ class FrameInput(Input):
         self._start = frames.position
         self._limit = limit
         self.first_frame = frames.count
+        self.stream: Stream = Stream(frames.name, frames.count)
+
+    def size(self) -> int:
+        """0 if it is not known."""
+        left = self._frames.size and self._frames.size - self._start
+        return min(filter(None, [self._limit, left]), default=0)
 
     def load(self, workspace: Workspace, size: int) -> None:
         frames, limit = self._frames, self._limit
@@ -128,15 +144,9 @@ class FrameInput(Input):
             frames.load(workspace, min(size, limit - (frames.position - self._start)) if limit else size)
         self.rows = frames.count - self.first_frame
         taken = frames.position - self._start
-        expected = min(filter(None, [limit, frames.size and frames.size - self._start]), default=0)
+        expected = self.size()
         self.is_done = frames.is_done or (limit is not None and taken >= limit)
         self.progress = 1 if self.is_done else min(taken / expected, 0.99) if expected > 0 else 0
-
-    def place(self, error: DecodeError) -> DecodeError:
-        return error.moved(error.row, self._place(self.first_frame + error.row))
-
-    def _place(self, frame: int) -> str:
-        return f"{self._frames.name}: frame {frame}" if self._frames.name else f"frame {frame}"
 
     def cut_frame(self, type_name: str) -> DecodeError | None:
         """The error for a last frame that is not whole. Its row follows those loaded."""
@@ -144,6 +154,5 @@ class FrameInput(Input):
         if frames.fault is None:
             return None
         cause, available = frames.fault
-        return DecodeError(
-            cause, type_name, self.rows, available, "", f"{self._place(frames.count)} at byte {frames.position}"
-        )
+        place = f"{self.stream.place(self.rows)} at byte {frames.position}"
+        return DecodeError(cause, type_name, self.rows, available, "", place)

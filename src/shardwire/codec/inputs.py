@@ -1,18 +1,20 @@
 """Every kind of payloads, as a series of blocks."""
 
 import mmap
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwire.codec.errors import DecodeError
+from shardwire.codec.errors import Stream
 from shardwire.codec.workspace import Workspace
 from shardwire.columns.arrays import Array, address
 from shardwire.columns.strings import ByteRows
 from shardwire.kernels.decode.load import load_list, load_offsets
 
+_SAMPLED_ROWS = 64
 _CAST_ROWS = 1 << 14  # Arrow layouts that are not read in place are converted this many rows at a time.
 
 
@@ -20,14 +22,18 @@ class Input(ABC):
     rows = 0  # loaded so far
     is_done = False
     progress = 0.0
+    stream: Stream | None = None
 
     @abstractmethod
     def load(self, workspace: Workspace, size: int) -> None:
         """Makes the next block, of about `size` bytes, the workspace's input."""
 
-    def place(self, error: DecodeError) -> DecodeError:
-        """Adds what the input knows about where a bad row lies."""
-        return error
+    @abstractmethod
+    def size(self) -> int:
+        """Roughly the bytes of the whole input, erring low."""
+
+    def release(self) -> None:  # noqa: B027
+        """Lets go of the caller's buffers. An error's traceback would keep them locked."""
 
 
 class Segment(NamedTuple):
@@ -39,7 +45,7 @@ class Segment(NamedTuple):
     width: int
     rows: int
     valid: int
-    owner: object
+    owner: tuple[Array, Array, Array | None]
 
     @classmethod
     def of(cls, data: Array, offsets: Array, valid: Array | None = None) -> "Segment":
@@ -51,6 +57,11 @@ class Segment(NamedTuple):
     def of_one(cls, payload: Any) -> "Segment":
         data = np.frombuffer(payload, np.uint8)
         return cls.of(data, np.array([0, len(data)], np.int64))
+
+    def used_size(self) -> int:
+        """The rows of a slice fill only a part of its buffer."""
+        _, offsets, _ = self.owner
+        return int(offsets[-1] - offsets[0])
 
     def load(self, workspace: Workspace, budget: int, first: int) -> int:
         data, size, offsets, width, count, valid, workspace.held = self
@@ -67,6 +78,13 @@ class SegmentInput(Input):
         self._segments = iter(segments)
         self._total = total
         self._position = self._count = 0
+
+    def size(self) -> int:
+        return self._segment.used_size() * self._total // self._count
+
+    def release(self) -> None:
+        self._segments = iter(())
+        vars(self).pop("_segment", None)
 
     def load(self, workspace: Workspace, size: int) -> None:
         if self._total:
@@ -88,6 +106,14 @@ class ListInput(Input):
     def __init__(self, payloads: list[Any]) -> None:
         self._payloads = payloads
         self._total = len(payloads)
+
+    def size(self) -> int:
+        sample = self._payloads[:: 1 + self._total // _SAMPLED_ROWS]
+        median = sorted(map(operator.length_hint, sample))[(len(sample) - 1) // 2]
+        return self._total * median
+
+    def release(self) -> None:
+        self._payloads = []
 
     def load(self, workspace: Workspace, size: int) -> None:
         payloads, rows, total = self._payloads, self.rows, self._total

@@ -14,7 +14,10 @@ from shardwire.kernels.append import Sink, reserve, transfer
 
 _SINK_SIZE = ctypes.sizeof(Sink)
 _HUGE_PAGE = 1 << 21
-_TRUSTED_GUESS = 1 << 28  # bytes; a larger guess from the first few rows is approached in steps
+# The first rows may be unlike the rest. So all arrays together get at most the largest of these.
+_TRUSTED_BYTES = 1 << 27
+_TIMES_THE_INPUT = 16
+_TIMES_THE_NEED = 8
 
 
 class Output:
@@ -23,8 +26,9 @@ class Output:
     Pages that stay untouched cost nothing, and are cut off at the end.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, input_size: int) -> None:
         self._plan = plan
+        self._trusted_bytes = max(_TRUSTED_BYTES, _TIMES_THE_INPUT * input_size)
         self._table = np.zeros(0, np.uint8)
         self._address = self._count = 0
         self._arrays: dict[tuple[int, str], Array] = {}
@@ -51,18 +55,21 @@ class Output:
             if (missing := -self._spare_sinks(workspace)) > 0:
                 self._table = np.pad(self._table, (0, 2 * (self._count + missing) * _SINK_SIZE))
                 self._address = address(self._table)
-            for index in range(self._count):
-                self._grow(index, self._sink(index), progress)
+            sinks = list(map(self._sink, range(self._count)))
+            needed_bytes = sum(sink.wanted_rows * 8 + sink.wanted_items * sink.width for sink in sinks)
+            most_growth = max(_TIMES_THE_NEED, self._trusted_bytes / max(needed_bytes, 1))
+            for index, sink in enumerate(sinks):
+                self._grow(index, sink, progress, most_growth)
 
-    def _grow(self, index: int, sink: Sink, progress: float) -> None:
+    def _grow(self, index: int, sink: Sink, progress: float, most_growth: float) -> None:
         if sink.wanted_rows > sink.row_capacity:
-            sink.row_capacity = _guess(sink.wanted_rows, progress, 8)
+            sink.row_capacity = _guess(sink.wanted_rows, progress, most_growth)
             if sink.has_present:
                 sink.present = self._move(index, "present", bool, sink.row_capacity, sink.rows)
             if sink.has_offsets:
                 sink.offsets = self._move(index, "offsets", np.int64, sink.row_capacity + 1, sink.rows + 1)
         if sink.wanted_items > sink.item_capacity:
-            sink.item_capacity = _guess(sink.wanted_items, progress, sink.width)
+            sink.item_capacity = _guess(sink.wanted_items, progress, most_growth)
             sink.data = self._move(index, "data", self._plan.fields[sink.field].dtype, sink.item_capacity, sink.count)
 
     def _move(self, index: int, name: str, dtype: Any, capacity: int, used: int) -> int:
@@ -109,9 +116,9 @@ def _resized(array: Array, count: int) -> Array:
     return memory.view(np.uint8)[start:].view(array.dtype)
 
 
-def _guess(needed: int, progress: float, width: int) -> int:
+def _guess(needed: int, progress: float, most_growth: float) -> int:
     if progress >= 1:
         return needed
     # The fewer items seen, the less their rate can be trusted.
     expected = needed / progress * (1.1 + 4 / needed**0.5) if progress else 4 * needed
-    return int(min(max(expected, 1.25 * needed), max(8 * needed, _TRUSTED_GUESS // width)))
+    return int(min(max(expected, 1.25 * needed), most_growth * needed))

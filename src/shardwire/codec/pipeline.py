@@ -33,6 +33,10 @@ class Task(ABC):
     def process(self, workspace: Workspace, claimed: object) -> int:
         """Leaves the block's columns in the workspace. May run on several threads at once."""
 
+    def input_size(self) -> int:
+        """Roughly the bytes of the whole input, or 0 if that is not known."""
+        return 0
+
     def accept(self, workspace: Workspace, claimed: object, outcome: int) -> None:  # noqa: B027
         """Sees what `process` returned, in row order."""
 
@@ -45,7 +49,7 @@ def run(task: Task, threads: int | None) -> list[Node]:
         _next_block(task, workspace)
         if task.is_done:
             return nodes_of_block(task.plan, workspace)
-        output, blocks = Output(task.plan), 1
+        output, blocks = Output(task.plan, task.input_size()), 1
         while True:
             if not output.try_reserve(workspace):
                 output.grow_and_reserve(workspace, task.progress)
@@ -105,8 +109,10 @@ class _Crew:
     def _help(self, seat: int) -> None:
         try:
             workspace = borrow(self._task.plan)
-            self._work(seat, workspace)
-            workspace.give_back()
+            try:
+                self._work(seat, workspace)
+            finally:
+                workspace.give_back()
         except BaseException as failure:
             self._fail(failure)
 

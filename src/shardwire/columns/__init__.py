@@ -2,6 +2,6 @@
 
 from shardwire.columns.ragged import Ragged
 from shardwire.columns.records import Records, Stored
-from shardwire.columns.strings import Payloads, Strings
+from shardwire.columns.strings import MaskedStrings, Payloads, Strings
 
-__all__ = ["Payloads", "Ragged", "Records", "Stored", "Strings"]
+__all__ = ["MaskedStrings", "Payloads", "Ragged", "Records", "Stored", "Strings"]

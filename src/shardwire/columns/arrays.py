@@ -1,18 +1,17 @@
 """Small operations on numpy arrays, offsets and row selections."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwire.kernels.assumptions import ARRAY_DATA_OFFSET
 from shardwire.kernels.strings import gather_ranges
 
 Array = NDArray[Any]
 Rows = slice | Array  # a slice with a step of 1 and its bounds in range, or int64 row numbers in range
-
-_HEADER = object.__basicsize__
 
 
 def frozen(array: Array) -> Array:
@@ -25,7 +24,7 @@ def frozen(array: Array) -> Array:
 
 def address(array: Array) -> int:
     """Read as numpy's C macro does, right after the object's header. `array.ctypes` takes five times as long."""
-    return ctypes.c_size_t.from_address(id(array) + _HEADER).value
+    return ctypes.c_size_t.from_address(id(array) + ARRAY_DATA_OFFSET).value
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -70,6 +69,8 @@ def row_number(key: Any, length: int) -> int | None:
     """The row that a single integer names, or None for any other kind of key."""
     if isinstance(key, bool | np.bool_):
         raise TypeError("a single True or False selects no rows: compare a column to get one for each row")
+    if key is np.ma.masked:
+        raise TypeError("the row number is masked, so it names no row")
     if not isinstance(key, int | np.integer):
         return None
     if not -length <= key < length:
@@ -82,7 +83,9 @@ def selected_rows(key: Any, length: int) -> Rows:
     if isinstance(key, slice):
         start, stop, step = key.indices(length)
         return slice(start, max(start, stop)) if step == 1 else np.arange(start, stop, step)
-    rows = np.asarray(key.filled(False) if isinstance(key, np.ma.MaskedArray) and key.dtype == bool else key)
+    if isinstance(key, np.ma.MaskedArray) and key.ndim == 1:  # A masked entry selects nothing.
+        key = key.filled(False) if key.dtype == bool else key.compressed()
+    rows = np.asarray(key)
     if rows.dtype == object and rows.ndim == 1 and None in rows.tolist():
         raise TypeError("the selection has nulls: fill them first, as with fill_null(False)")
     if rows.ndim != 1 or (rows.dtype.kind not in "biu" and len(rows)):
@@ -106,8 +109,8 @@ def take_lists(values: Any, offsets: Array, rows: Rows) -> tuple[Any, Array]:
     starts = offsets[rows]
     lengths = offsets[rows + 1] - starts
     taken = offsets_of(lengths)
-    if not isinstance(values, np.ndarray):
-        return values._take(ranges(starts, lengths, taken)), taken
+    if type(values) is not np.ndarray:
+        return take(values, ranges(starts, lengths, taken)), taken
     result = np.empty(taken[-1], values.dtype)
     gather_ranges(address(result), address(taken), address(values), address(starts), len(rows), values.itemsize)
     return frozen(result), taken
@@ -119,7 +122,14 @@ def ranges(starts: Array, lengths: Array, offsets: Array) -> Array:
     return result
 
 
+def masked_numbers(numbers: Array, is_absent: Array) -> Array:
+    """Read-only, like its parts."""
+    return np.ma.MaskedArray(numbers, frozen(is_absent), shrink=False)
+
+
 def take(values: Any, rows: Rows) -> Any:
+    if isinstance(values, np.ma.MaskedArray):
+        return masked_numbers(take(values.data, rows), np.ma.getmaskarray(values)[rows])
     return frozen(values[rows]) if isinstance(values, np.ndarray) else values._take(rows)
 
 
@@ -132,3 +142,20 @@ def rows_holding(offsets: Array, positions: Any) -> Array:
     """The row whose list has each of these places among the values."""
     rows: Array = np.searchsorted(offsets, positions, "right") - 1
     return rows
+
+
+def bitmap_of(valid: Array | None) -> Any:
+    """Arrow's buffer of validity bits, or None where all are set."""
+    import pyarrow as pa
+
+    return None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+
+
+def steps_within(sizes: Array, limit: int) -> Iterator[slice]:
+    """Stretches of items whose sizes add up to at most the limit. An item that is larger stands alone."""
+    reached = offsets_of(sizes)
+    first = 0
+    while first < len(sizes):
+        stop = max(int(rows_holding(reached, reached[first] + limit)), first + 1)
+        yield slice(first, stop)
+        first = stop

@@ -14,23 +14,26 @@ from shardwire.columns.arrays import (
     checked_offsets,
     frozen,
     lengths_of,
+    masked_numbers,
     offsets_of,
     row_number,
     selected_rows,
     take,
     take_lists,
 )
-from shardwire.columns.strings import Strings
+from shardwire.columns.strings import MaskedStrings, Strings
 
 Values = TypeVar("Values", bound=Sized)
 _SHOWN = 4
-_ABSENT = "a list's elements cannot be masked or null"
+_ABSENT = "a list's elements cannot be masked or null, unless all values are one masked array of numbers"
 
 
 def _own(values: Any) -> Any:
     """Columns are immutable already. Anything else is copied."""
     if hasattr(values, "_take"):
         return values
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
+        return masked_numbers(_own(values.data), np.ma.getmaskarray(values).copy())
     if np.ma.is_masked(values) or (hasattr(values, "is_null") and np.any(np.asarray(values.is_null()))):
         raise ValueError(_ABSENT)
     if isinstance(values, list | tuple):
@@ -67,6 +70,10 @@ def _as_numbers(values: Any) -> Array:
     return values
 
 
+def _gaps(values: Any) -> Array:
+    return values.mask if isinstance(values, MaskedStrings) else np.broadcast_to(np.ma.getmask(values), len(values))
+
+
 def _type_for_both(values: Array, fill: Any) -> Any:
     fills = np.array([fill])
     if values.dtype == object or fills.dtype.kind not in "biuf":
@@ -78,7 +85,10 @@ def _type_for_both(values: Array, fill: Any) -> Any:
 
 
 class Ragged(Generic[Values]):
-    """Row i is `values[offsets[i]:offsets[i + 1]]`. The values are numbers, `Strings` or a `Batch`."""
+    """Row i is `values[offsets[i]:offsets[i + 1]]`. The values are numbers, `Strings` or a `Batch`.
+
+    Those from `Batch.masked` have gaps, which the reductions skip.
+    """
 
     __slots__ = ("_offsets", "_values")
     _values: Values
@@ -156,45 +166,60 @@ class Ragged(Generic[Values]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Ragged):
             raise TypeError("a Ragged compares only with another: use .contains(x), or compare its .values")
-        return np.array_equal(self._offsets, other._offsets) and bool(np.all(self._values == other._values))
+        if not np.array_equal(self._offsets, other._offsets):
+            return False
+        if not np.array_equal(_gaps(self._values), _gaps(other._values)):
+            return False
+        return bool(np.all(np.ma.filled(self._values == other._values, True)))
 
     __hash__ = None  # type: ignore[assignment]
 
-    def _reduce(self, operation: np.ufunc, values: Array, empty: int) -> Array:
-        is_filled = self._offsets[1:] > self._offsets[:-1]
-        reduced = operation.reduceat(values, self._offsets[:-1][is_filled])
+    def _without_gaps(self) -> "Ragged[Any]":
+        if not isinstance(self._values, np.ma.MaskedArray):
+            return self
+        kept_before = offsets_of(~_gaps(self._values))
+        return self._trusted(self._values.compressed(), kept_before[self._offsets])
+
+    def _reduce(self, operation: np.ufunc, empty: int) -> np.ma.MaskedArray[Any, Any]:
+        """Masked where a row has no values, with `empty` under the mask."""
+        lists = self._without_gaps()
+        is_filled = lists.offsets[1:] > lists.offsets[:-1]
+        reduced = operation.reduceat(_as_numbers(lists.values), lists.offsets[:-1][is_filled])
         result = np.full(len(self), empty, reduced.dtype)
         result[is_filled] = reduced
-        return result
+        return np.ma.MaskedArray(result, ~is_filled)
 
     def sum(self) -> Array:
-        return self._reduce(np.add, _as_numbers(self._values), 0)
+        return np.asarray(self._reduce(np.add, 0))
 
     def prod(self) -> Array:
-        return self._reduce(np.multiply, _as_numbers(self._values), 1)
+        return np.asarray(self._reduce(np.multiply, 1))
 
     def min(self) -> np.ma.MaskedArray[Any, Any]:
-        return np.ma.MaskedArray(self._reduce(np.minimum, _as_numbers(self._values), 0), self.lengths == 0)
+        return self._reduce(np.minimum, 0)
 
     def max(self) -> np.ma.MaskedArray[Any, Any]:
-        return np.ma.MaskedArray(self._reduce(np.maximum, _as_numbers(self._values), 0), self.lengths == 0)
+        return self._reduce(np.maximum, 0)
 
     def contains(self, value: Any) -> Array:
         if np.ndim(value):
             raise TypeError("contains takes one value")
         values = self._values if isinstance(self._values, Strings) else _as_numbers(self._values)
-        return self._reduce(np.logical_or, values == value, False)
+        return np.asarray(self._trusted(values == value, self._offsets)._reduce(np.logical_or, False))
 
     def to_padded(self, fill: Any = 0) -> Array:
-        """A matrix as wide as the longest row. Its type widens if `fill` needs that."""
-        if fill is np.ma.masked:
-            padded = self.to_padded()
-            return np.ma.MaskedArray(padded, np.arange(padded.shape[1]) >= self.lengths[:, None])
+        """A matrix as wide as the longest row. `fill` also stands in gaps, and widens the type if it needs that."""
         values = self._values.to_numpy() if isinstance(self._values, Strings) else _as_numbers(self._values)
-        lengths = self.lengths
-        padded = np.full((len(self), lengths.max(initial=0)), fill, _type_for_both(values, fill))
-        padded[np.arange(padded.shape[1]) < lengths[:, None]] = values
-        return padded
+        lengths, has_value = self.lengths, ~_gaps(self._values)
+        is_filled = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        if not has_value.all():
+            is_filled[is_filled.copy()] = has_value
+            values = values[has_value]
+        values, is_masked = np.asarray(values), fill is np.ma.masked
+        fill = 0 if is_masked else fill
+        padded = np.full(is_filled.shape, fill, _type_for_both(values, fill))
+        padded[is_filled] = values
+        return np.ma.MaskedArray(padded, ~is_filled) if is_masked else padded
 
     def to_list(self) -> list[list[Any]]:
         values: Any = self._values
@@ -206,16 +231,14 @@ class Ragged(Generic[Values]):
         import pyarrow as pa
 
         values: Any = self._values
-        items = (
-            values.to_arrow().to_struct_array().combine_chunks() if hasattr(values, "to_arrow") else pa.array(values)
-        )
+        items = values._to_structs() if hasattr(values, "_to_structs") else pa.array(values)
         return pa.LargeListArray.from_arrays(self._offsets, items).__arrow_c_array__(requested_schema)
 
     def __repr__(self) -> str:
         values: Any = self._values
         if isinstance(values, np.ndarray | Strings):
             rows = [self[row] for row in range(min(len(self), _SHOWN))]
-            shown = [repr(np.asarray(row[:8]).tolist())[:-1] + ", …" * (len(row) > 8) + "]" for row in rows]
+            shown = [repr(np.asanyarray(row[:8]).tolist())[:-1] + ", …" * (len(row) > 8) + "]" for row in rows]
             contents = f"[{', '.join(shown + ['…'] * (len(self) > _SHOWN))}]"
         else:
             contents = getattr(values, "type_name", type(values).__name__)

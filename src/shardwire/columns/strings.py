@@ -9,17 +9,20 @@ from shardwire.columns.arrays import (
     Array,
     Rows,
     address,
+    bitmap_of,
     checked_offsets,
+    frozen,
     lengths_of,
     offsets_of,
     row_number,
     rows_holding,
     selected_rows,
+    take,
     take_lists,
 )
 from shardwire.kernels.strings import append_strings, first_not_utf8
 
-_SHOWN = 6
+_SHOWN, _SHOWN_LENGTH = 6, 60
 
 
 def as_bytes(item: Any) -> bytes:
@@ -121,9 +124,23 @@ class ByteRows:
         for first in range(0, len(self), 4096):
             yield from self._items(first, min(4096, len(self) - first))
 
+    def to_numpy(self) -> Array:
+        """An array of Python objects."""
+        return np.fromiter(self.to_list(), object, len(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Objects, as numpy's own strings would drop trailing zeros."""
+        return np.asarray(self.to_numpy(), dtype)
+
     def __repr__(self) -> str:
-        shown = [repr(item[:60]) + "…" * (len(item) > 60) for item in self._items(0, min(len(self), _SHOWN))]
-        return f"{type(self).__name__}([{', '.join(shown + ['…'] * (len(self) > _SHOWN))}], rows={len(self):,})"
+        shown = list(map(_shown, self._items(0, min(len(self), _SHOWN))))
+        if len(self) > _SHOWN:
+            shown.append("…")
+        return f"{type(self).__name__}([{', '.join(shown)}], rows={len(self):,})"
+
+
+def _shown(item: str | bytes | None) -> str:
+    return repr(item) if item is None or len(item) <= _SHOWN_LENGTH else f"{item[:_SHOWN_LENGTH]!r}…"
 
 
 def _restore(kind: type[ByteRows], data: Array, offsets: Array, is_text: bool) -> ByteRows:
@@ -166,7 +183,7 @@ class Strings(ByteRows):
         ours, theirs = self._take(rows), strings._take(rows)
         differences = np.flatnonzero(ours._data != theirs._data)
         equal[rows[rows_holding(ours._offsets, differences)]] = False
-        return equal
+        return np.ma.MaskedArray(equal, strings.mask) if isinstance(strings, MaskedStrings) else equal
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
         return ~(self == other)
@@ -184,9 +201,49 @@ class Strings(ByteRows):
             found[rows] = length == 0 or np.isin(self._take(rows)._data.view(kind), candidates.view(kind))
         return found
 
-    def to_numpy(self) -> Array:
-        """An array of Python objects."""
-        return np.fromiter(self.to_list(), object, len(self))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.to_numpy(), dtype)
+class MaskedStrings(Strings):
+    """Text or bytes with gaps, which list as `None`. Comparing gives a masked array, so no filter passes a gap."""
+
+    __slots__ = ("_mask",)
+    _mask: Array
+
+    @classmethod
+    def of(cls, strings: Strings, is_absent: Array) -> Self:
+        masked = cls._trusted(strings.data, strings.offsets, strings.is_text)
+        masked._mask = frozen(is_absent)
+        return masked
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MaskedStrings.of, (self.unmasked, self._mask)
+
+    @property
+    def mask(self) -> Array:
+        """True at the gaps."""
+        return self._mask
+
+    @property
+    def unmasked(self) -> Strings:
+        """The column with its default in the gaps."""
+        return Strings._trusted(self._data, self._offsets, self._is_text)
+
+    def _take(self, rows: Rows) -> Self:
+        return self.of(self.unmasked._take(rows), take(self._mask, rows))
+
+    def _items(self, first: int, count: int) -> list[Any]:
+        items = np.fromiter(super()._items(first, count), object, count)
+        items[self._mask[first : first + count]] = None
+        return list(items)
+
+    def tolist(self) -> list[Any]:
+        """`to_list`, under the name that a masked array of numbers has for it."""
+        return self.to_list()
+
+    def _to_arrow(self, validity: Any = None) -> Any:
+        return super()._to_arrow(bitmap_of(~self._mask))
+
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        return np.ma.MaskedArray(self.unmasked == other, self._mask.copy())
+
+    def isin(self, choices: Iterable[str | bytes]) -> Array:
+        return np.ma.MaskedArray(self.unmasked.isin(choices), self._mask.copy())

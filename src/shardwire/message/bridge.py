@@ -62,7 +62,7 @@ class Bridge:
                 _check_bytes(data)
                 input_of(payloads).load(workspace, pipeline.BLOCK_SIZE)
             if workspace.run(decode_block, job):
-                error = next(Faults.of(self.plan, input_of(payloads), 0, workspace).errors())
+                error = Faults.of(self.plan, None, 0, workspace).error(0)
                 raise error.moved(0, f"not a valid {self._schema.short_name}")
             table = workspace.table
             make_objects(job, self.address, table.start, (table.next - table.start) // tables.COLUMN_SIZE, id(made))

@@ -14,7 +14,10 @@ from shardwire.kernels.tables import MAX_DEPTH
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema
 
 PARTIAL = "_partial"  # an attribute of messages that were decoded with `fields=`
-PARTIAL_REASON = "was decoded with fields=, so the fields left out would be lost: decode it whole"
+PARTIAL_REASON = (
+    "holds only some fields, so the others would be lost: decode it without fields=, "
+    'or give from_arrow every column or missing="absent"'
+)
 OTHER_DESCRIPTOR = "the same name from another descriptor, which is another type: convert it through bytes"
 
 

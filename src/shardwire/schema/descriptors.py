@@ -14,9 +14,13 @@ _TYPE_NAMES = (
 )
 _KINDS = dict(enumerate(_TYPE_NAMES.split(), start=1))
 
-# By descriptor identity, as two pools may use one name for different types. A schema holds its
-# descriptor, so the identity is never reused.
-_SCHEMAS: dict[int, Schema] = {}
+_REQUIRED, _REPEATED = 2, 3  # labels
+_VERIFY_UTF8 = 2
+
+_BY_DESCRIPTOR: dict[Any, Schema] = {}
+# Two pools may use one name for different types. But equal files define one type, whichever pool holds them:
+# that is what keeps a type whole when its parts are unpickled one by one.
+_BY_DEFINITION: dict[tuple[str, tuple[bytes, ...]], Schema] = {}
 
 
 def schema_of(message_type: Any) -> Schema:
@@ -26,13 +30,14 @@ def schema_of(message_type: Any) -> Schema:
         if isinstance(own, Schema):
             return own
         message_type = getattr(message_type, "DESCRIPTOR", message_type)
-    if id(message_type) not in _SCHEMAS:
-        if not hasattr(message_type, "fields_by_number"):
-            is_name = isinstance(message_type, type | str)
-            given = repr(message_type) if is_name else f"a {type(message_type).__name__}: the type comes first"
-            raise TypeError(f"expected a message class or a protobuf Descriptor, not {given}")
-        _SCHEMAS.setdefault(id(message_type), _convert(message_type))
-    return _SCHEMAS[id(message_type)]
+    if not hasattr(message_type, "fields_by_number"):
+        is_name = isinstance(message_type, type | str)
+        given = repr(message_type) if is_name else f"a {type(message_type).__name__}: the type comes first"
+        raise TypeError(f"expected a message class or a protobuf Descriptor, not {given}")
+    if message_type not in _BY_DESCRIPTOR:
+        definition = message_type.full_name, _files(message_type.file)
+        _BY_DESCRIPTOR[message_type] = _BY_DEFINITION.setdefault(definition, _convert(message_type))
+    return _BY_DESCRIPTOR[message_type]
 
 
 def _convert(descriptor: Any) -> Schema:
@@ -47,17 +52,20 @@ def _convert(descriptor: Any) -> Schema:
 def _convert_field(field: Any) -> FieldSchema:
     kind = _KINDS[field.type]
     oneof = field.containing_oneof
-    default = None if field.is_repeated or field.message_type else field.default_value
+    # protobuf 5 has only the label, and protobuf 7 only the two flags.
+    is_repeated = field.is_repeated if hasattr(field, "is_repeated") else field.label == _REPEATED
+    is_required = field.is_required if hasattr(field, "is_required") else field.label == _REQUIRED
+    default = None if is_repeated or field.message_type else field.default_value
     is_zero = not default and str(default) != "-0.0"
     is_closed = kind == "enum" and field.enum_type.is_closed
     return FieldSchema(
         field.name,
         field.number,
         kind,
-        repeated=field.is_repeated,
-        packed=field.is_packed,
+        repeated=is_repeated,
+        packed=bool(field.is_packed),
         tracks_presence=field.has_presence or field.containing_type.GetOptions().map_entry,
-        required=field.is_required,
+        required=is_required,
         checks_utf8=kind == "string" and _verifies_utf8(field),
         oneof=oneof.name if oneof and len(oneof.fields) > 1 else None,
         declared_default=None if is_zero else default,
@@ -68,14 +76,14 @@ def _convert_field(field: Any) -> FieldSchema:
 
 def _verifies_utf8(field: Any) -> bool:
     features = field._GetFeatures()  # The one feature with no public accessor.
-    return bool(features.utf8_validation == features.VERIFY)
+    return bool(features.utf8_validation == _VERIFY_UTF8)
 
 
 def _portable(schema: Schema) -> tuple[Any, ...]:
     """Pickles a schema: by its class if it is ours, or else with the files that define it."""
     if schema.descriptor is None:
         return schema_of, (schema.message_class,)
-    return _restore, (schema.name, _files(schema.descriptor.file), id(schema.descriptor))
+    return _restore, (schema.name, _files(schema.descriptor.file))
 
 
 @cache
@@ -84,11 +92,9 @@ def _files(file: Any) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys([*imported, file.serialized_pb]))
 
 
-def _restore(name: str, files: tuple[bytes, ...], identity: int) -> Schema:
-    known = _SCHEMAS.get(identity)
-    if known and known.name == name and _files(known.descriptor.file) == files:
-        return known
-    return schema_of(_pool(files).FindMessageTypeByName(name))
+def _restore(name: str, files: tuple[bytes, ...], *unused: object) -> Schema:
+    """Pickles of version 1 pass a third argument."""
+    return _BY_DEFINITION.get((name, files)) or schema_of(_pool(files).FindMessageTypeByName(name))
 
 
 @cache

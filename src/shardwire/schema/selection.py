@@ -47,7 +47,7 @@ class Selection:
     def field(self, name: str) -> FieldSchema:
         if name not in self.fields:
             self.schema.field(name)
-            raise KeyError(f"{name!r} of {self.schema.name} was not decoded: add it to fields=")
+            raise KeyError(f"{name!r} of {self.schema.name} was not decoded: add it to fields=, or to the table")
         return self.fields[name]
 
     def child(self, field: FieldSchema) -> "Selection":
