@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from shardwire.batch.streams import iter_delimited, read_delimited, write_delimited
     from shardwire.codec.errors import DecodeError, EncodeError
     from shardwire.columns import Payloads, Ragged, Strings
-    from shardwire.datasets import export
+    from shardwire.datasets.export import export
     from shardwire.message import Message, message_type
     from shardwire.placement.devices import device_lists, remap_devices
     from shardwire.placement.place import Placement, place
@@ -32,7 +32,7 @@ _HOMES = {
     "batch.streams": "iter_delimited read_delimited write_delimited",
     "codec.errors": "DecodeError EncodeError",
     "columns": "Payloads Ragged Strings",
-    "datasets": "export",
+    "datasets.export": "export",
     "message": "Message message_type",
     "sources.extract": "extract",
 }

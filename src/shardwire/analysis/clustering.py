@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -9,6 +10,7 @@ from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array
 from shardwire.columns.distinct import distinct_rows, is_repeat
 from shardwire.placement.problems import Problems
+from shardwire.sources.cluster_log import INTERLEAVED
 from shardwire.sources.clusters import ClusterModels
 from shardwire.sources.names import text_column
 
@@ -71,6 +73,10 @@ def check(models: ClusterModels) -> Iterator[tuple[Problems, pl.DataFrame]]:
         problems.add("op-count", counts < 1, "{op} has a count of {count}; remove it", owner, op=op, count=counts)
         is_again = is_repeat(owner, distinct_rows(histograms.values["op"])[1])
         problems.add("op-repeated", is_again, "{op} is in the histogram twice; add its counts up", owner, op=op)
+    of_files = Problems()
+    mixed = np.array([file.mixed_blocks for file in models.files])
+    of_files.add("log-interleaved", mixed > 0, "{count} blocks are left out: " + INTERLEAVED, count=mixed)
+    yield of_files, pl.DataFrame({"file_id": np.arange(len(mixed))})
     graph = "graph " + pl.col("graph").cast(pl.String)
     yield of_graphs, clustering(models).select("file_id", node=graph)
     yield of_clusters, clusters(models).select("file_id", node=graph + ": " + pl.col("name"))

@@ -19,6 +19,7 @@ from shardwire.sources.models import PlacedModels
 from shardwire.sources.names import path_text
 from shardwire.sources.onnx_reader import OnnxModels
 from shardwire.sources.phases import dump_number, survey
+from shardwire.text import printable
 
 _PAIR = ["pair", "occurrence"]
 _TENSOR = [*_PAIR, "match", "namesake"]
@@ -43,7 +44,7 @@ def diff(old: Inventory | Paths, new: Inventory | Paths, dims: Mapping[str, int]
     ]
     for name, inventory, other in zip(("old", "new"), inventories, inventories[::-1], strict=True):
         for path, detail in inventory.files().filter(pl.col("status") == "error").select("file", "detail").rows():
-            raise ValueError(f"{path}: {detail}")
+            raise ValueError(printable(f"{path}: {detail}"))
         _check_comparable(name, inventory, other)
     are_single = all(len(inventory._files) == 1 and inventory._files[0].is_named for inventory in inventories)
     before, after = sides = [_Side(inventory, are_single) for inventory in inventories]
@@ -92,7 +93,7 @@ def _check_comparable(name: str, inventory: Inventory, other: Inventory) -> None
     twins = {file.relative_path: file.location for file in other._unread()}
     for file in inventory._unread():
         if file.relative_path not in twins or not filecmp.cmp(file.location, twins[file.relative_path], shallow=False):
-            raise NotComparableError(f"{path_text(file.path)} cannot be compared: {file.detail}")
+            raise NotComparableError(printable(f"{path_text(file.path)} cannot be compared: {file.detail}"))
     if not any(inventory._placed()):
         raise NotComparableError(f"the {name} side has no ONNX model or HLO module")
 

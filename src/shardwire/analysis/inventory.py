@@ -34,7 +34,8 @@ Phases = Literal["last", "all"]
 Progress = Callable[[list[ModelFile]], Iterable[ModelFile]]
 
 _SHOWN_FILES = 10
-_QUERIES: dict[str, tuple[type[Models], Callable[..., pl.DataFrame]]] = {
+_ROWS_AT_A_TIME = 1 << 18
+_QUERIES: dict[str, tuple[type[Models], Callable[..., pl.DataFrame | Iterator[pl.DataFrame]]]] = {
     "tensors": (PlacedModels, tensors.tensors),
     "totals": (PlacedModels, totals),
     "shards": (PlacedModels, tensors.shards),
@@ -64,7 +65,8 @@ def scan(paths: Paths, dims: Mapping[str, int] | None = None, phases: Phases = "
 def warn_of_broken(files: pl.DataFrame) -> None:
     broken = files.filter(pl.col("status") == "error")
     if len(broken):
-        lines = [f"  {path!r}: {detail}" for path, detail in broken.select("file", "detail").head(_SHOWN_FILES).rows()]
+        shown = broken.select("file", "detail").head(_SHOWN_FILES)
+        lines = [printable(f"  {path!r}: {detail}") for path, detail in shown.rows()]
         warnings.warn("\n".join([f"{len(broken)} of the files could not be read; see files():", *lines]), stacklevel=3)
 
 
@@ -92,22 +94,41 @@ class Inventory:
         """Models that were skipped for want of their framework."""
         return [file for file in self._files if file.needs_install]
 
-    def _query(self, name: str, *args: Any) -> pl.DataFrame:
+    def _parts(self, name: str, *args: Any) -> Iterator[pl.DataFrame]:
+        """A table a part at a time, with each row's file `number`."""
         require_polars_threads()
         kind, query = _QUERIES[name]
         schema = pl.Schema([("number", pl.Int64()), *SCHEMAS[name].items()])
-        parts = [
-            conformed(with_files(query(models, *args), models), schema)
-            for models in self._groups
-            if isinstance(models, kind)
-        ]
+        for models in self._groups:
+            if not isinstance(models, kind):
+                continue
+            result = query(models, *args)
+            for part in [result] if isinstance(result, pl.DataFrame) else result:
+                yield conformed(with_files(part, models), schema)
+
+    def _query(self, name: str, *args: Any) -> pl.DataFrame:
+        schema = pl.Schema([("number", pl.Int64()), *SCHEMAS[name].items()])
+        parts = list(self._parts(name, *args))
         if name == "findings":
             broken = self._file_table().filter(pl.col("status") == "error")
             parts.append(
                 conformed(broken.with_columns(rule=pl.lit("broken-file"), severity="status", message="detail"), schema)
             )
-        table = pl.concat(parts) if parts else pl.DataFrame(schema=schema)
-        return (table if table["number"].is_sorted() else table.sort("number", maintain_order=True)).drop("number")
+        return _in_file_order(parts or [pl.DataFrame(schema=schema)])
+
+    def _in_steps(self, name: str) -> Iterator[pl.DataFrame]:
+        """A table, in pieces of a bounded size if it goes with the number of devices."""
+        if name != "memory":
+            yield getattr(self, name)()
+            return
+        waiting: list[pl.DataFrame] = []
+        for part in self._parts(name):
+            waiting.append(part)
+            if sum(map(len, waiting)) > _ROWS_AT_A_TIME:
+                yield _in_file_order(waiting)
+                waiting = []
+        if waiting:
+            yield _in_file_order(waiting)
 
     def _table(self, name: str) -> pl.DataFrame:
         if name not in self._tables:
@@ -223,6 +244,11 @@ class Inventory:
         title, files, remark = self._overview()
         files = files.select(column for column in files if column.count())
         return html_table(title, files.columns, files.rows(), remark)
+
+
+def _in_file_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    table = pl.concat(parts)
+    return (table if table["number"].is_sorted() else table.sort("number", maintain_order=True)).drop("number")
 
 
 def with_files(table: pl.DataFrame, models: Models) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from shardwire.analysis.tensors import on_devices, stored_rows
-from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
+from shardwire.columns.arrays import Array, offsets_of, positions_in_lists, steps_within
 from shardwire.columns.distinct import distinct_values
 from shardwire.placement.geometry import Geometry
 from shardwire.placement.layouts import UNANNOTATED, mixed
@@ -18,6 +18,7 @@ from shardwire.placement.sizes import as_series
 from shardwire.sources.models import PlacedModels
 
 _BOXES_AT_A_TIME = 1 << 20
+_ROWS_AT_A_TIME = 1 << 19
 _FEW_UNEVEN_CUTS = 4  # Each doubles the boxes of a tensor.
 
 
@@ -26,8 +27,18 @@ def total(column: str) -> pl.Expr:
     return pl.col(column).cast(pl.Int128).sum()
 
 
-def memory(models: PlacedModels) -> pl.DataFrame:
+def memory(models: PlacedModels) -> Iterator[pl.DataFrame]:
+    """The table in parts, each of some whole configurations. A tiny file may declare millions of devices."""
     rows = stored_rows(models)
+    conf = models.tensors["conf"].to_numpy()[rows]
+    declared = models.configurations["partitions"].fill_null(0).to_numpy()
+    named = models.geometry.layouts.holder_count[models.geometry.layout[rows]]
+    devices = np.where(declared > 0, declared, np.bincount(conf, named, len(declared)).astype(np.int64))
+    for step in steps_within(devices + 1, _ROWS_AT_A_TIME):
+        yield _memory_of(models, step, rows[(step.start <= conf) & (conf < step.stop)])
+
+
+def _memory_of(models: PlacedModels, configurations: slice, rows: Array) -> pl.DataFrame:
     geometry = models.geometry.take(rows)
     layouts, conf = geometry.layouts, models.tensors["conf"].to_numpy()[rows]
     firsts, tensor = distinct_values(conf, models.tensors["key"].to_numpy()[rows])
@@ -53,7 +64,7 @@ def memory(models: PlacedModels) -> pl.DataFrame:
 
     is_jagged = is_alone & (geometry.is_uneven.sum(axis=1) > _FEW_UNEVEN_CUTS)
     parts = [
-        _devices(models, geometry, conf),
+        _devices(models, configurations, geometry, conf),
         *_by_layout(geometry, conf, np.flatnonzero(is_alone & ~is_uniform & ~is_jagged)),
         *_by_holder(geometry, conf, np.flatnonzero(is_jagged)),
         *_by_piece(geometry, conf, tensor, np.flatnonzero(is_counted & ~is_alone)),
@@ -76,7 +87,7 @@ def _summed(table: pl.DataFrame) -> pl.DataFrame:
     return table.group_by("conf", "partition").agg(total("bytes"))
 
 
-def _devices(models: PlacedModels, geometry: Geometry, conf: Array) -> pl.DataFrame:
+def _devices(models: PlacedModels, configurations: slice, geometry: Geometry, conf: Array) -> pl.DataFrame:
     """Every partition, idle or not. Where their number is not known: those named, or else one null."""
     counts = models.configurations["partitions"].fill_null(0).to_numpy()
     is_open = counts[conf] == 0
@@ -84,8 +95,9 @@ def _devices(models: PlacedModels, geometry: Geometry, conf: Array) -> pl.DataFr
     holders = geometry.layouts.holders(geometry.layout[firsts])
     named = conf[firsts][holders.owner]
     kept = distinct_values(named, holders.partition)[0]
-    nameless = np.setdiff1d(np.flatnonzero(counts == 0), named)
-    confs = np.concatenate([np.repeat(np.arange(len(counts)), counts), named[kept], nameless])
+    wanted, counts = np.arange(len(counts))[configurations], counts[configurations]
+    nameless = np.setdiff1d(wanted[counts == 0], named)
+    confs = np.concatenate([np.repeat(wanted, counts), named[kept], nameless])
     partitions = [positions_in_lists(offsets_of(counts)), holders.partition[kept], np.full(len(nameless), -1)]
     return _table(confs, np.concatenate(partitions), np.zeros(len(confs), np.int64))
 

@@ -102,3 +102,23 @@ def check_specs(models: OnnxModels) -> Iterator[Check]:
     problems.add("spec-repeated", is_again, "the node has two specs for this tensor; keep one")
     yield problems, places
     yield models.spec_geometry.layouts.problems, places.with_columns(row=models.spec_geometry.layout)
+    if len(models.passed_specs):
+        yield from _check_passed_specs(models, places)
+
+
+def _check_passed_specs(models: OnnxModels, places: pl.DataFrame) -> Iterator[Check]:
+    """What is wrong with a function's spec only once it meets the shape of a caller's tensor."""
+    geometry, spec = models.spec_geometry, models.passed_specs["spec"].to_numpy()
+    found = geometry.layouts.problems.table()
+    passed = places[spec].with_columns(
+        tensor=as_text(models.graphs.names(models.passed_specs["key"].to_numpy())),
+        row=models.passed_layout,
+        own_row=geometry.layout[spec],
+    )
+    passed = passed.join(found, on="row", maintain_order="left_right").join(
+        found, left_on=["own_row", "rule"], right_on=["row", "rule"], how="anti", maintain_order="left"
+    )
+    problems = Problems()
+    for rule in passed["rule"].unique(maintain_order=True):
+        problems.add(rule, (passed["rule"] == rule).to_numpy(), "{text}", text=passed["message"])
+    yield problems, passed.select(places.columns)

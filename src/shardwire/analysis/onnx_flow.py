@@ -101,6 +101,21 @@ def staged_nodes(models: OnnxModels) -> pl.DataFrame:
     return table.unique(["conf", "node"], keep="first", maintain_order=True)
 
 
+def _weights_read(models: OnnxModels, nodes: pl.DataFrame) -> pl.DataFrame:
+    """A call without a stage leaves a weight to those of the function's nodes that have one."""
+    graphs = models.graphs
+    inputs = ends(models, graphs.inputs).select("node", "key")
+    passed = inputs.rename({"key": "formal"}).join(models.calls.passed, on="formal").select("node", "key")
+    direct, within = (
+        nodes.join(reads.filter(graphs.role[reads["key"].to_numpy()] == WEIGHT), on="node")
+        for reads in (inputs, passed)
+    )
+    within = within.drop_nulls("pipeline_stage")
+    is_open_call = pl.col("pipeline_stage").is_null() & pl.col("node").is_in(pl.Series(models.calls.nodes).implode())
+    open_calls = direct.filter(is_open_call).join(within, on=["conf", "key"], how="anti")
+    return pl.concat([direct.filter(~is_open_call), open_calls, within])
+
+
 def stages(models: OnnxModels) -> pl.DataFrame:
     graphs = models.graphs
     configurations = models.configurations.with_columns(conf=pl.int_range(pl.len())).drop_nulls("configuration")
@@ -110,12 +125,11 @@ def stages(models: OnnxModels) -> pl.DataFrame:
         .join(nodes, on="file_id")
         .join(staged_nodes(models), on=["conf", "node"], how="left")
     )
-    reads = ends(models, graphs.inputs)
-    reads = reads.filter(graphs.role[reads["key"].to_numpy()] == WEIGHT)
+    reads = _weights_read(models, nodes)
     keys = reads["key"].to_numpy()
     sizes = in_bytes(graphs.shapes(keys).elements, ONNX_TYPES.bits(graphs.elem_type[keys]))
     stage = ["conf", "pipeline_stage"]
-    weights = nodes.join(reads.with_columns(bytes=as_series(sizes)), on="node").unique([*stage, "key"])
+    weights = reads.with_columns(bytes=as_series(sizes)).unique([*stage, "key"])
     weights = weights.group_by(stage).agg(total("bytes"), is_unknown=pl.col("bytes").has_nulls())
     table = nodes.group_by(stage).agg(nodes=pl.len()).join(weights, on=stage, how="left", nulls_equal=True)
     size = pl.when(~pl.col("is_unknown").fill_null(False)).then(

@@ -10,16 +10,15 @@ from shardwire.sources.models import PlacedModels
 def totals(models: PlacedModels) -> pl.DataFrame:
     """`stored` and `copied` count each tensor's global size once, as floats so that no sum wraps around."""
     held = pl.col("weight_bytes").cast(pl.Float64)
-    by_device = (
-        memory(models)
-        .group_by("conf", maintain_order=True)
-        .agg(
+    by_device = pl.concat(
+        part.group_by("conf", maintain_order=True).agg(
             pl.col("file_id", "configuration", "unannotated_bytes", "unknown_tensors").first(),
             devices=pl.col("device").count(),
             most=pl.col("weight_bytes").max(),
             imbalance=(held.max() / held.mean()).fill_nan(None),
             overflows=pl.col("weight_bytes").has_nulls() | pl.col("unannotated_bytes").has_nulls(),
         )
+        for part in memory(models)
     )
     stored = tensors(models)[stored_rows(models)]
     stored = stored.with_columns(is_copied=pl.col("tensor_id").is_in(replicated(models)["tensor_id"].implode()))

@@ -162,7 +162,7 @@ def run_show(sharding: str, shape: list[int], devices: int | None, plot: str | N
 def run_export(
     paths: tuple[str, ...], to: str, dims: dict[str, int], phases: str, scheduler: str | None, form: str
 ) -> int:
-    from shardwire.datasets import write_datasets
+    from shardwire.datasets.export import write_datasets
 
     with progress("Writing") as track:
         files = write_datasets(paths, to, dims, phases, scheduler, track)

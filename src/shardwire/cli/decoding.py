@@ -1,8 +1,8 @@
 """`shardwire decode`."""
 
-import gzip
+import contextlib
 import sys
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import polars as pl
 
 from shardwire.batch.core import Batch
 from shardwire.batch.functions import concat, decode, encode
-from shardwire.batch.streams import read_delimited
+from shardwire.batch.streams import open_stream, read_delimited
 from shardwire.cli import output
+from shardwire.cli.framing import is_stream
 from shardwire.cli.main import FAILED
 from shardwire.cli.progress import progress
+from shardwire.compression import DAMAGE
 from shardwire.extras import require
-from shardwire.files import is_gzip
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
 from shardwire.message import Message
 from shardwire.protos import onnx, tensorflow, xla
@@ -25,6 +26,7 @@ from shardwire.sources import kinds
 from shardwire.sources.extract import extract
 from shardwire.sources.finding import ModelFile
 from shardwire.sources.names import path_text
+from shardwire.sources.signatures import Head
 from shardwire.text import printable
 
 _SHOWN_ROWS = 40
@@ -56,7 +58,7 @@ def run_decode(
             try:
                 batch = _read(kind, path, delimited, paths)
                 batch[batch.valid].to_arrow()
-            except (ValueError, OSError, EOFError, zlib.error) as error:
+            except (ValueError, *DAMAGE) as error:
                 faults.append((path, str(error)))
                 continue
             faults += [(path, str(fault) if fault.place else fault.detail) for fault in batch.errors]
@@ -69,7 +71,7 @@ def run_decode(
         table = joined.explode(explode)
         where, table = where[table["row"]], table.drop("row")
     else:
-        where, table = where.filter(joined.valid), joined.to_polars().filter(joined.valid)
+        where, table = where.filter(joined.valid), joined[joined.valid].to_polars()
     where = where.rename({name: f"_{name}" for name in where.columns if name in table.columns})
     if form == "table":  # Wide types have many fields that are never set.
         table = table.select(name for name in table.columns if explode or joined.has(name).any())
@@ -101,29 +103,35 @@ def _from_descriptors(name: str, path: str) -> Any:
         raise click.UsageError(printable(f"cannot find {name} in {path} ({error}): {hint}")) from None
 
 
-def _contents(path: str, most: int) -> bytes:
-    with gzip.open(path) if is_gzip(path) else open(path, "rb") as file:
-        return file.read(most)
-
-
 def _read(kind: Any, path: str, delimited: bool | None, fields: list[str] | None) -> Batch:
-    is_file = path != "-" and Path(path).is_file()
-    source: Any = path if is_file else sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    head = _contents(path, _SAMPLE) if is_file else source[:_SAMPLE]
-    if delimited is None:
-        if is_file and _is_model(kind, path, head):
-            return decode(kind, encode(extract(kind, [path])[0]), fields)
-        delimited = _is_stream(kind, head)
-    if delimited:
-        return read_delimited(kind, source, fields, "mask")
-    whole = source if not is_file else head if len(head) < _SAMPLE else _contents(path, MAX_MESSAGE_SIZE + 1)
-    return decode(kind, [whole], fields, "mask")
+    with _opened(path) as file:
+        head = Head(file)
+        if delimited is None:
+            if Path(path).is_file() and _is_model(kind, path, head):
+                return decode(kind, encode(extract(kind, [path])[0]), fields)
+            is_whole = not head.reach(_SAMPLE)
+            delimited = is_stream(kind, bytes(head.data), is_whole)
+        if delimited and path != "-" and Path(path).is_file():
+            return read_delimited(kind, path, fields, "mask")
+        head.reach(sys.maxsize if delimited else MAX_MESSAGE_SIZE + 1)
+    if head.damage:
+        raise ValueError(f"the compressed data is damaged: {head.damage}")
+    return read_delimited(kind, head.data, fields, "mask") if delimited else decode(kind, [head.data], fields, "mask")
 
 
-def _is_model(kind: Any, path: str, head: bytes) -> bool:
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    if path == "-":
+        yield sys.stdin.buffer
+        return
+    with open_stream(path) as (file, _):
+        yield file
+
+
+def _is_model(kind: Any, path: str, head: Head) -> bool:
     """Whether the type sits somewhere inside what the file holds."""
     try:
-        form = kinds.format_of(ModelFile(0, path, True), head[: kinds.HEAD_SIZE])
+        form = kinds.format_of(ModelFile(0, path, True), head)
     except kinds.UnreadableError as error:
         raise ValueError(str(error)) from None
     return (
@@ -132,18 +140,3 @@ def _is_model(kind: Any, path: str, head: bytes) -> bool:
         and form.root is not kind
         and schema_of(kind) in schema_of(form.root).reachable
     )
-
-
-def _is_stream(kind: Any, head: bytes) -> bool:
-    """Reads the start of a file both ways, and takes the one that makes more sense."""
-
-    def sense(batch: Batch) -> int:
-        return 0 if not batch.valid.any() else 1 if batch.has("_unknown").any() or batch.errors else 2
-
-    as_stream = read_delimited(kind, head, on_error="mask")
-    if len(head) == _SAMPLE:  # Both readings are cut, so only whole frames can speak.
-        return len(as_stream) > 1 and bool(as_stream.valid[:-1].mean() > 0.5)
-    stream, single = sense(as_stream), sense(decode(kind, [head], on_error="mask"))
-    if not head or stream == single == 2:
-        raise ValueError("it reads both as one message and as a stream: give --single or --delimited")
-    return stream > single

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import os
 import re
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import click
 
 import shardwire
-from shardwire.extras import MissingExtraError
+from shardwire.files import Blocking
 from shardwire.text import printable
 
 FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
@@ -219,7 +220,7 @@ def run(arguments: list[str] | None = None) -> int:
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
-    except MissingExtraError as error:
+    except ImportError as error:  # an extra is missing, or the kernels cannot run here
         return _fail(error, WRONG_CALL)
     except OSError as error:
         if error.errno in (errno.EPIPE, errno.ENOSPC):  # Or the flush at exit would fail again.
@@ -249,6 +250,9 @@ def main() -> None:
     # again at exit, would be over a third of a short run.
     gc.set_threshold(100_000)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    if os.name == "posix" and not os.get_blocking(1):  # Python would drop what a full pipe refuses.
+        output = io.FileIO(1, "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(Blocking(output)), "utf-8", line_buffering=output.isatty())
     sys.unraisablehook = _on_unraisable
     status = run()
     gc.freeze()

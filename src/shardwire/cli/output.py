@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import shutil
 import sys
 import textwrap
@@ -15,6 +16,7 @@ from rich.cells import cell_len
 from shardwire.text import UNPRINTABLE, clipped, counted, printable, start_of
 
 _GAP = "  "
+_NUMBER_MARK = secrets.token_hex(16)  # No text from a file can start with it.
 _CELL_WIDTH = 100
 _ROOMY, _NARROWEST = 34, 12  # for a column of text
 
@@ -131,7 +133,9 @@ def _clipped_cell(text: str, width: int) -> str:
 
 
 def as_json(table: pl.DataFrame) -> str:
-    return _without_bytes(table).write_json()
+    """What a terminal would obey is escaped, which leaves the value as it is."""
+    text = _json_numbers(pl.Series([_converted(table, _for_json).write_json()]))[0]
+    return re.sub(UNPRINTABLE, lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def as_json_object(tables: dict[str, pl.DataFrame]) -> str:
@@ -150,28 +154,48 @@ def as_csv(table: pl.DataFrame) -> str:
 
 def _flat(table: pl.DataFrame) -> pl.DataFrame:
     """Lists and structs become JSON text."""
-
-    def flat(name: str, kind: pl.DataType) -> pl.Expr:
-        column = pl.col(name)
-        as_text = pl.struct(v=column).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
-        return (pl.when(column.is_not_null()).then(as_text) if kind.is_nested() else column).alias(name)
-
-    return table.select(flat(name, kind) for name, kind in table.schema.items())
+    nested = _converted(table.select(name for name, kind in table.schema.items() if kind.is_nested()), _for_json)
+    for name in nested.columns:
+        as_text = pl.struct(v=name).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+        texts = nested.select(pl.when(pl.col(name).is_not_null()).then(as_text)).to_series()
+        table = table.with_columns(_json_numbers(texts).alias(name))
+    return table
 
 
 def _without_bytes(table: pl.DataFrame) -> pl.DataFrame:
-    return table.select(_with_text(pl.col(name), kind).alias(name) for name, kind in table.schema.items())
+    return _converted(table, _in_base64)
 
 
-def _with_text(column: pl.Expr, kind: Any) -> pl.Expr:
-    """Bytes become base64, at any depth."""
-    if "Binary" not in str(kind):
-        return column
-    if isinstance(kind, pl.List):
-        return column.list.eval(_with_text(pl.element(), kind.inner))
-    if isinstance(kind, pl.Struct):
-        members = (
-            _with_text(column.struct.field(member.name), member.dtype).alias(member.name) for member in kind.fields
-        )
-        return pl.when(column.is_not_null()).then(pl.struct(*members))
-    return column.bin.encode("base64")
+def _in_base64(column: pl.Expr, kind: Any) -> pl.Expr:
+    return column.bin.encode("base64") if kind == pl.Binary else column
+
+
+def _for_json(column: pl.Expr, kind: Any) -> pl.Expr:
+    """polars would write NaN and the infinities as null, which means "not set". They become text, as in ProtoJSON.
+
+    A column has one type, so the other floats become marked text too, which `_json_numbers` turns back.
+    """
+    if not kind.is_float():
+        return _in_base64(column, kind)
+    text = column.cast(pl.String)
+    return pl.when(column.is_finite()).then(_NUMBER_MARK + text).otherwise(text.str.replace("inf", "Infinity"))
+
+
+def _json_numbers(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_all(f'"{_NUMBER_MARK}([^"]*)"', "$1")
+
+
+def _converted(table: pl.DataFrame, convert: Callable[[pl.Expr, Any], pl.Expr]) -> pl.DataFrame:
+    """Converts bytes and floats at any depth."""
+
+    def converted(column: pl.Expr, kind: Any) -> pl.Expr:
+        if "Binary" not in str(kind) and "Float" not in str(kind):
+            return column
+        if isinstance(kind, pl.List):
+            return column.list.eval(converted(pl.element(), kind.inner))
+        if isinstance(kind, pl.Struct):
+            members = (converted(column.struct.field(each.name), each.dtype).alias(each.name) for each in kind.fields)
+            return pl.when(column.is_not_null()).then(pl.struct(*members))
+        return convert(column, kind)
+
+    return table.select(converted(pl.col(name), kind).alias(name) for name, kind in table.schema.items())

@@ -5,10 +5,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from numba.core import event
-
-from shardwire.cli.output import remark
-
 Track = Callable[[Iterable[Any], int], Iterable[Any]]  # takes steps and their number, and passes the steps on
 
 
@@ -32,18 +28,3 @@ def progress(what: str) -> Iterator[Track]:
                 yield step
 
         yield track
-
-
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    _has_spoken = False
-
-    def on_start(self, happening: Any) -> None:
-        if not self._has_spoken:
-            self._has_spoken = True
-            remark("Compiling kernels. This takes some seconds, and later runs reuse them.")
-
-    def on_end(self, happening: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from shardwire.analysis.inventory import Inventory
+from shardwire.analysis.schemas import SCHEMAS
 from shardwire.analysis.tensors import STORED_ROLES
 from shardwire.cli.output import columns, line
 from shardwire.cli.summary import KINDS, WEIGHT, print_summary
@@ -32,11 +33,12 @@ def print_report(inventory: Inventory, top: int | None, shows_all: bool) -> None
 
     @cache
     def by_file(table: str) -> dict[Any, pl.DataFrame]:
-        rows = inventory._table(table).filter(pl.col("file").is_in(shown["file"].implode()))
-        return rows.partition_by("file", as_dict=True)
+        is_shown = pl.col("file").is_in(shown["file"].implode())
+        parts = [inventory._table(table)] if table == "totals" else inventory._in_steps(table)
+        return pl.concat(part.filter(is_shown) for part in parts).partition_by("file", as_dict=True)
 
     def rows_of(path: str, table: str) -> pl.DataFrame:
-        return by_file(table).get((path,), inventory._table(table).clear())
+        return by_file(table).get((path,), pl.DataFrame(schema=SCHEMAS[table]))
 
     with_others = {path_text(file.path) for file in inventory._files if file.has_other_phases}
     for file in shown.iter_rows(named=True):

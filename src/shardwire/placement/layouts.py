@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwire.columns import Ragged
-from shardwire.columns.arrays import Array, offsets_of
+from shardwire.columns.arrays import Array, steps_within
 from shardwire.placement.problems import Problems
 
 KINDS = ("split", "replicated", "single", "manual", "unreduced", "unannotated", "invalid")
@@ -74,12 +74,7 @@ class Layouts:
 
     def in_steps(self, layout: Array) -> Iterator[slice]:
         """Stretches of `layout` whose holders fit in memory together."""
-        reached = offsets_of(self.holder_count[layout] + 1)
-        first = 0
-        while first < len(layout):
-            stop = max(int(np.searchsorted(reached, reached[first] + _ROWS_AT_A_TIME, "right")) - 1, first + 1)
-            yield slice(first, stop)
-            first = stop
+        return steps_within(self.holder_count[layout] + 1, _ROWS_AT_A_TIME)
 
     def fingerprints(self, layout: Array) -> Array:
         """A 64-bit hash of which partition holds what, however that was written down."""

@@ -20,7 +20,7 @@ SEVERITIES = {
             broken-file ir-version configuration-name configuration-size device-names configuration-repeated
             spec-repeated group-unused group-member-repeated dim-value-mismatch device-assignment
             split-dimension split-indices split-repeated cluster-total cluster-size unclustered-total
-            cluster-name-repeated op-count op-repeated
+            cluster-name-repeated op-count op-repeated log-interleaved
             """.split(),
         ],
         "warning": """

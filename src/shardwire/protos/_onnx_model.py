@@ -7,8 +7,13 @@ from shardwire.protos.onnx import DeviceConfigurationProto, NodeDeviceConfigurat
 class AttributeProto(Message, name="onnx.AttributeProto", container=True):
     name: str = field(1, "string")
     i: int = field(3, "int64")
+    t: "TensorProto | None" = field(5, lambda: TensorProto)
     g: "GraphProto | None" = field(6, lambda: GraphProto)
+    floats: list[float] = repeated(7, "float")
+    ints: list[int] = repeated(8, "int64")
     graphs: "list[GraphProto]" = repeated(11, lambda: GraphProto)
+    ref_attr_name: str = field(21, "string")
+    sparse_tensor: "SparseTensorProto | None" = field(22, lambda: SparseTensorProto)
 
 
 class NodeProto(Message, name="onnx.NodeProto", container=True):
@@ -18,6 +23,7 @@ class NodeProto(Message, name="onnx.NodeProto", container=True):
     op_type: str = field(4, "string")
     attribute: list[AttributeProto] = repeated(5, AttributeProto)
     domain: str = field(7, "string")
+    overload: str = field(8, "string")
     device_configurations: list[NodeDeviceConfigurationProto] = repeated(10, NodeDeviceConfigurationProto)
 
 

@@ -15,6 +15,7 @@ from shardwire.sources import kinds
 from shardwire.sources.finding import ModelFile, Paths, find_files
 from shardwire.sources.loading import load_groups
 from shardwire.sources.names import node_names, path_text, text_column
+from shardwire.text import printable
 
 _ROOTS = [schema_of(form.root) for form in (kinds.ONNX, kinds.SNAPSHOT, kinds.ACTIVITY)]
 _WHERE = {"file": pl.String, "node": pl.String, "configuration": pl.String}
@@ -47,7 +48,7 @@ def extract(
         found += _Collector(target).collect(
             group.batch._records, where, np.zeros(len(where), np.int64), np.zeros(len(where), np.int64)
         )
-    if broken := [f"{path_text(file.path)}: {file.detail}" for file in files if file.status == "error"]:
+    if broken := [printable(f"{path_text(file.path)}: {file.detail}") for file in files if file.status == "error"]:
         if on_error == "raise":
             raise ValueError(broken[0])
         warnings.warn("skipped broken files:\n" + "\n".join(broken), stacklevel=2)

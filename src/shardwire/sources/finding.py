@@ -1,15 +1,14 @@
 """From the paths that a user gives to a list of files, going by names alone."""
 
 import errno
-import glob
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from shardwire.batch.forks import require_polars_threads
 from shardwire.files import PathLike
+from shardwire.sources.walking import WILDCARD, files_under, matches_of
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -27,8 +26,11 @@ class ModelFile:
     status: str = "ok"
     detail: str | None = None
     needs_install: bool = False  # a model, skipped for want of its framework
+    may_pass: bool = False  # It failed for a reason outside of it, such as a lack of memory.
+    obstacle: OSError | None = None  # It is a folder that cannot be listed, or a link that cannot be followed.
     same_as: "ModelFile | None" = None  # for a link, or its target: the one that is read
     has_other_phases: bool = False
+    mixed_blocks: int = 0  # of a log: those that were left out as interleaved
     is_partitioned: bool = False  # for HLO text, whose message does not tell
 
     @cached_property
@@ -68,46 +70,28 @@ def find_files(paths: Paths, ignore: Callable[[str], bool] | None = None) -> lis
     for path in as_path_list(paths):
         path = path if os.path.lexists(path) else os.path.expanduser(path)
         is_named = os.path.lexists(path)
-        matches = [path] if is_named else sorted(glob.glob(path, recursive=True))
+        matches = [path] if is_named else matches_of(path)
         if not matches:
             raise FileNotFoundError(errno.ENOENT, "no file or folder matches", path)
-        top = path if os.path.isdir(path) else os.path.dirname(path if is_named else re.split(r"[*?[]", path)[0])
+        top = path if os.path.isdir(path) else os.path.dirname(path if is_named else WILDCARD.split(path)[0])
         for match in matches:
-            for found in _walk(match, folders):
+            for found, obstacle in files_under(match, folders):
                 if ignore and ignore(os.path.basename(found)):
                     continue
                 location = os.path.join(here, found)
                 file = files.setdefault(os.path.normpath(location), ModelFile(len(files), found, False, top, location))
                 file.is_named |= is_named and found == path
+                file.obstacle = obstacle
     _skip_repeats(list(files.values()))
     return list(files.values())
-
-
-def _walk(path: str, folders: set[str]) -> Iterator[str]:
-    """A folder that cannot be listed is passed on like a file, so that opening it tells why."""
-    if not os.path.isdir(path):
-        yield path
-        return
-    if os.path.realpath(path) in folders:
-        return
-    folders.add(os.path.realpath(path))
-    try:
-        entries = sorted(os.scandir(path), key=lambda entry: (entry.is_symlink() and entry.is_dir(), entry.name))
-    except OSError:
-        yield path
-        return
-    for entry in entries:
-        if not os.path.isdir(entry.path) if entry.is_symlink() else not entry.is_dir():
-            yield entry.path
-        elif entry.name != ".git":
-            yield from _walk(entry.path, folders)
 
 
 def _skip_repeats(files: list[ModelFile]) -> None:
     first: dict[str, ModelFile] = {}
     folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.path) for file in files}}
     # Of a link `m.onnx` and its target `blobs/abc`, the name that tells the kind wins.
-    for file in sorted(files, key=lambda file: (not file.is_named, not file.suffix)):
+    reachable = [file for file in files if file.obstacle is None]
+    for file in sorted(reachable, key=lambda file: (not file.is_named, not file.suffix)):
         folder, name = os.path.split(file.path)
         real = os.path.realpath(file.path) if os.path.islink(file.path) else os.path.join(folders[folder], name)
         if first.setdefault(real, file) is not file:

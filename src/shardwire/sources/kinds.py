@@ -1,8 +1,4 @@
-"""Tells what a file holds from its first bytes and its name.
-
-Protobuf has no magic number, and many files parse as a type that they are not. So a kind is
-recognised by the run of tags and names that its writer always starts with.
-"""
+"""Tells what a file holds from its first bytes and its name."""
 
 import io
 import re
@@ -15,8 +11,7 @@ from shardwire.protos._hlo import HloModuleProto, HloProto, HloSnapshot
 from shardwire.protos._onnx_model import ModelProto
 from shardwire.protos.tensorflow import XlaAutoClusteringSummary
 from shardwire.sources.finding import ModelFile
-
-HEAD_SIZE = 4096
+from shardwire.sources.signatures import ANYTHING, COUNT, NAME, Expected, Head, Signature, has_signature
 
 
 class Format(NamedTuple):
@@ -30,40 +25,57 @@ HLO_MODULE, HLO, SNAPSHOT = (Format("hlo", root) for root in (HloModuleProto, Hl
 SUMMARY, ACTIVITY = (Format("clusters", root) for root in (XlaAutoClusteringSummary, XlaAutoClusteringActivity))
 ONNX_TEXT, HLO_TEXT, LOG = (form._replace(is_text=True) for form in (ONNX, HLO_MODULE, SUMMARY))
 
-_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
-_NAME = _VARINT + rb"[\x20-\xff]+"
-_COMPUTATION = rb"\x1a%b(?:\x0a%b)?\x12%b(?:\x0a%b)?\x12%b" % (_VARINT, _NAME, _VARINT, _NAME, _NAME)
-_MODULE = rb"(?:\x0a%b)?(?:\x12%b)?%b" % (_NAME, _NAME, _COMPUTATION)
-_COUNTS = rb"(?:\x08%b)?(?:\x10%b)?" % (_VARINT, _VARINT)
-_SUMMARY = rb"%b[\x1a\x22]%b\x0a%b\x10%b(?:[\x1a\x22]|\Z)" % (_COUNTS, _VARINT, _NAME, _VARINT)
-_SIGNATURES = {
-    form: re.compile(pattern)
-    for form, pattern in {
-        HLO_MODULE: _MODULE,
-        HLO: rb"\x0a%b%b" % (_VARINT, _MODULE),
-        SNAPSHOT: rb"(?:\x0a%b){2}%b" % (_VARINT, _MODULE),
-        SUMMARY: _SUMMARY,
-        ACTIVITY: rb"%b\x1a%b%b" % (_COUNTS, _VARINT, _SUMMARY),
-        ONNX: rb"\x08[\x01-\x3f](?:[\x12\x1a\x22](?:\x00|%b))*(?:\x28%b)?(?:\x32|\x3a%b[\x0a\x12])"
-        % (_NAME, _VARINT, _VARINT),
-    }.items()
+_OPCODE = Expected(text=re.compile(rb"[a-z][a-z0-9-]*"), settles=True)
+_COMPUTATION = Expected(fields={1: NAME, 2: Expected(fields={1: NAME, 2: _OPCODE})}, settles=True)
+_MODULE: Signature = {1: NAME, 2: NAME, 3: _COMPUTATION}
+
+_SIZE = COUNT._replace(after=1, settles=True)
+_OP_AND_COUNT = Expected(fields={1: Expected(text=re.compile(rb"[A-Z_][\w>]*")), 2: _SIZE})
+_NUMBERED_CLUSTER = Expected(fields={1: Expected(text=re.compile(rb"cluster_\d\w*")), 2: _SIZE})
+_CLUSTER_WITH_OPS = Expected(fields={1: NAME, 2: COUNT, 3: _OP_AND_COUNT})
+_SUMMARIES: list[Signature] = [
+    {1: COUNT, 2: COUNT, 3: cluster, 4: _OP_AND_COUNT} for cluster in (_NUMBERED_CLUSTER, _CLUSTER_WITH_OPS)
+]
+
+_NODE = Expected(fields={1: NAME, 2: NAME, 3: NAME, 4: NAME._replace(settles=True)})
+_INITIALIZER = Expected(fields={1: ANYTHING, 2: Expected(numbers=range(1, 64), settles=True)})
+_VALUE_INFO = Expected(fields={1: NAME, 2: Expected(after=1, settles=True)})
+_GRAPH = {1: _NODE, 2: NAME, 5: _INITIALIZER, 10: ANYTHING, **dict.fromkeys([11, 12, 13], _VALUE_INFO)}
+_MODEL: Signature = {
+    1: Expected(numbers=range(1, 64)),  # ir_version
+    **dict.fromkeys([2, 3, 4, 5, 6, 8, 14], Expected(after=1)),
+    7: Expected(fields=_GRAPH, after=1, settles=True),
 }
+
+_SIGNATURES: list[tuple[Format, Signature]] = [
+    (HLO_MODULE, _MODULE),
+    (HLO, {1: Expected(fields=_MODULE)}),
+    (SNAPSHOT, {1: Expected(fields={1: Expected(fields=_MODULE)})}),
+    (ONNX, _MODEL),
+    *((SUMMARY, summary) for summary in _SUMMARIES),
+    *((ACTIVITY, {1: COUNT, 2: COUNT, 3: Expected(fields=summary)}) for summary in _SUMMARIES),
+]
+_TELLING_SIZE = 64  # bytes
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"  # macOS keeps a file's attributes in `._name` on other systems' disks
 
 # A file named like this is meant to be of that kind, so anything else in it is an error.
 _PROMISES = {
     ".onnx": ONNX,
     ".hlo.pb": HLO,
     "hlo_module.pb": HLO_MODULE,
-    "_optimizations.txt": HLO_TEXT,
+    "before_optimizations.txt": HLO_TEXT,
+    "after_optimizations.txt": HLO_TEXT,
+    ".onnxtxt": ONNX_TEXT,
+    ".onnxtext": ONNX_TEXT,
     ".summary.pb": SUMMARY,
     ".activity.pb": ACTIVITY,
 }
 _BINARY_SUFFIXES = {".onnx", ".pb", ".binpb", ".hlo", ".hlopb", ".snapshot"}
-_ONNX_TEXT_SUFFIXES = {".textproto", ".txtpb", ".prototxt", ".pbtxt", ".json", ".onnxjson"}
+_ONNX_TEXT_SUFFIXES = {".textproto", ".txtpb", ".prototxt", ".pbtxt", ".json", ".onnxjson", ".onnxtxt", ".onnxtext"}
 _PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```).*|/\*(?s:.*?)\*/)*+")
 # JSON's keys may come in any order, so a model starts with any of these.
 _ONNX_TEXT = re.compile(
-    r"""(?xi) [{\s"]* ir_?version "? \s* :
+    r"""(?xi) [{<\s"]* ir_?version "? \s* :
     | \{ \s* " (?: opset_?import " \s*:\s* \[ | producer_?name " (?s:.*) "ir_?version"
       | configuration " \s*:\s* \[ \s* \{ [^{}]* "num_?devices" [^{}]* \} (?s:.*) "(?: op|elem|data )_?type"
       | graph " \s*:\s* \{ \s* "(?: node|initializer|input|output|value_?info )" (?s:.*) "(?: op|elem|data )_?type" )
@@ -86,18 +98,27 @@ def is_candidate(file: ModelFile) -> bool:
     return file.is_named or file.suffix in _BINARY_SUFFIXES | _ONNX_TEXT_SUFFIXES or bool(_LOG_NAME.search(file.name))
 
 
+def is_named_like_a_model(file: ModelFile) -> bool:
+    is_side_file = file.name.startswith(("._", ".#"))  # of macOS, and Emacs's lock
+    return file.is_named or (not is_side_file and (file.suffix in _BINARY_SUFFIXES or bool(promised_format(file))))
+
+
 def promised_format(file: ModelFile) -> Format | None:
     return next((form for ending, form in _PROMISES.items() if file.name.endswith(ending)), None)
 
 
-def format_of(file: ModelFile, head: bytes) -> Format | None:
+def format_of(file: ModelFile, start: Head) -> Format | None:
     """None for a file of some other kind. `LOG` is only a guess: the whole text must be searched."""
-    promised = promised_format(file)
+    promised, head = promised_format(file), bytes(start.data)
+    if head.startswith(_APPLE_DOUBLE):
+        return None
     if promised is ONNX and head.startswith(b"\x08"):
         return ONNX
-    for form, signature in _SIGNATURES.items():
-        if signature.match(head):
+    for form, signature in _SIGNATURES:
+        if has_signature(start, signature):
             return form
+    if start.damage and len(head) < _TELLING_SIZE and is_named_like_a_model(file):
+        raise start.damage
     with text_of(io.BytesIO(head)) as decoded:
         text = without_preamble(decoded.read())
     if text.startswith("version https://git-lfs") and (promised or file.suffix in _BINARY_SUFFIXES):

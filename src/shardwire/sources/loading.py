@@ -5,7 +5,6 @@ import gzip
 import os
 import stat
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
@@ -13,12 +12,14 @@ from shardwire.batch.core import Batch
 from shardwire.batch.functions import decode
 from shardwire.codec.skimming import read_selected
 from shardwire.columns.arrays import Array
-from shardwire.files import is_gzip
+from shardwire.compression import DAMAGE, is_gzip
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
 from shardwire.schema import Selection, schema_of
 from shardwire.sources import kinds
 from shardwire.sources.finding import ModelFile
 from shardwire.sources.kinds import Format, UnreadableError
+from shardwire.sources.signatures import Head
+from shardwire.sources.walking import leads_nowhere
 
 _SMALL_FILE = 1 << 20  # quicker to read whole
 _GROUP_BYTES = 1 << 26
@@ -80,7 +81,7 @@ def _decode(form: Format, rows: list[tuple[ModelFile, Any]], fields: list[str] |
         batch = decode(form.root, [payload for _, payload in rows], fields, "mask")
     except MemoryError:
         if len(rows) == 1:
-            files[0].fail("there is not enough memory to decode it")
+            _fail_for_memory(files[0])
         for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ():
             yield from _decode(form, half, fields)
         return
@@ -94,16 +95,28 @@ def _decode(form: Format, rows: list[tuple[ModelFile, Any]], fields: list[str] |
         yield group
 
 
+def _fail_for_memory(file: ModelFile) -> None:
+    file.fail("there is not enough memory to read it")
+    file.may_pass = True
+
+
 def _open(file: ModelFile, converters: Converters, fields: Fields) -> tuple[Format, list[Any]] | None:
+    if file.obstacle and leads_nowhere(file.obstacle) and not kinds.is_named_like_a_model(file):
+        file.skip("a link that leads nowhere")
+        return None
     try:
-        if os.path.isdir(file.location):
-            os.listdir(file.location)  # Only a folder that cannot be listed comes this far.
+        if file.obstacle:
+            raise file.obstacle
         opened = _read(file, converters, fields) if kinds.is_candidate(file) else None
     except ImportError as error:
         file.skip(str(error))
         file.needs_install = True
         return None
-    except (UnreadableError, OSError, EOFError, zlib.error) as error:
+    except MemoryError:
+        _fail_for_memory(file)
+        return None
+    except (UnreadableError, *DAMAGE) as error:
+        file.may_pass = bool(getattr(error, "errno", None))
         promised = kinds.promised_format(file)
         file.kind = file.kind or (promised and promised.kind)
         is_damage = not isinstance(error, UnreadableError) and not getattr(error, "errno", None)
@@ -122,7 +135,7 @@ def _read(file: ModelFile, converters: Converters, fields: Fields) -> tuple[Form
         return None
     with contextlib.ExitStack() as files:
         stream: Any = files.enter_context((gzip.open if is_gzip(file.location) else open)(file.location, "rb"))
-        head = stream.read(kinds.HEAD_SIZE)
+        head = Head(stream)
         form = kinds.format_of(file, head)
         if form is None or (form.is_text and form not in converters):
             return None
@@ -137,9 +150,11 @@ def _read(file: ModelFile, converters: Converters, fields: Fields) -> tuple[Form
     return (form, payloads) if payloads else None
 
 
-def _spool(head: bytes, stream: Any, spool: IO[bytes]) -> int:
+def _spool(head: Head, stream: Any, spool: IO[bytes]) -> int:
     """Large contents go to disk, where they can be stepped over as in any other file."""
-    size = spool.write(head)
+    if head.damage:
+        raise head.damage
+    size = spool.write(head.data)
     while size <= MAX_MESSAGE_SIZE and (part := stream.read(_SMALL_FILE)):
         size += spool.write(part)
     if size > MAX_MESSAGE_SIZE:

@@ -16,6 +16,7 @@ from shardwire.placement.from_onnx import bound_sizes
 from shardwire.placement.sizes import UNKNOWN, Shapes
 from shardwire.sources.models import ACTIVATION, OUTPUT, PARAMETER, WEIGHT
 from shardwire.sources.names import node_names
+from shardwire.sources.onnx_constants import attribute_weights, dense_type, sparse_type
 
 NO_SCOPE = -1
 
@@ -72,21 +73,30 @@ def _declarations(level: _Level, symbols: Mapping[str, int]) -> Iterator[_Declar
     """In order of trust."""
     is_function = "initializer" not in level.bodies.selection.fields
     roles = {"initializer": WEIGHT, "sparse_initializer": WEIGHT, "input": PARAMETER, "output": OUTPUT}
-    for name in ("initializer", "sparse_initializer", "input", "output", "value_info"):
+    for name in ("initializer", "sparse_initializer", "input", "node", "output", "value_info"):
+        if name == "node":
+            for body, names, elem_type, shapes in attribute_weights(level.bodies):
+                role, defines = np.full(len(body), WEIGHT), np.ones(len(body), bool)
+                yield _Declared(level.first + body, names, role, defines, elem_type, shapes)
+            continue
         if name not in level.bodies.columns and (name != "input" or level.first):
             continue
         lists = level.bodies.lists(name)
         items, count = lists.values, len(lists.values)
         if roles.get(name) == WEIGHT:
-            tensors = items if name == "initializer" else items["values"]
-            contents = tensors["name"], tensors["data_type"], Shapes.of(items["dims"].values, items["dims"].offsets)
+            is_dense = name == "initializer"
+            contents = (
+                (items if is_dense else items["values"])["name"],
+                *(dense_type if is_dense else sparse_type)(items),
+            )
         elif is_function and name != "value_info":
             contents = items, np.zeros(count, np.int32), Shapes.unknown(count)
         else:
             contents = items["name"], *_types(items["type"], symbols)
-        role = roles.get(name, ACTIVATION) if level.first == 0 or roles.get(name) == WEIGHT else ACTIVATION
+        is_listed = level.first == 0 or roles.get(name) == WEIGHT
+        role = np.full(count, roles.get(name, ACTIVATION) if is_listed else ACTIVATION)
         defines = np.full(count, name not in ("output", "value_info"))
-        yield _Declared(level.first + lists.parents, contents[0], np.full(count, role), defines, *contents[1:])
+        yield _Declared(level.first + lists.parents, contents[0], role, defines, *contents[1:])
 
 
 def _types(types: Records, symbols: Mapping[str, int]) -> tuple[Array, Shapes]:
@@ -99,9 +109,9 @@ def _types(types: Records, symbols: Mapping[str, int]) -> tuple[Array, Shapes]:
     elem_type, shapes = read(types["tensor_type"])
     if "sparse_tensor_type" not in types.columns:
         return elem_type, shapes
-    sparse_type, sparse_shapes = read(types["sparse_tensor_type"])
+    sparse_elem_type, sparse_shapes = read(types["sparse_tensor_type"])
     rows = np.arange(len(types)) + len(types) * types.present("sparse_tensor_type")
-    return np.append(elem_type, sparse_type)[rows], Shapes.joined([shapes, sparse_shapes]).take(rows)
+    return np.append(elem_type, sparse_elem_type)[rows], Shapes.joined([shapes, sparse_shapes]).take(rows)
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -141,10 +151,15 @@ class Graphs:
         inputs, outputs = self.nodes.lists("input"), self.nodes.lists("output")
         names = [declared.name, outputs.values, inputs.values, self.specs.values["tensor_name"]]
         scopes = [declared.scope, node_scope[outputs.parents], node_scope[inputs.parents], node_scope[self.spec_node]]
+        formal = [models.lists("functions").values.lists(name) for name in ("input", "output")]
+        names += [lists.values for lists in formal]
+        scopes += [len(models) + lists.parents for lists in formal]  # The functions' scopes follow the main graphs'.
         all_names, all_scopes = concatenate(names), np.concatenate(scopes)
         firsts, keys = self._resolve(all_names, all_scopes, np.append(declared.defines, np.ones(len(names[1]), bool)))
         ends = pairwise(accumulate(map(len, names), initial=0))
-        declared_key, output_key, input_key, self.spec_key = (keys[first:stop] for first, stop in ends)
+        declared_key, output_key, input_key, self.spec_key, *formal_keys = (keys[first:stop] for first, stop in ends)
+        self.formal_inputs = Ragged._trusted(formal_keys[0], formal[0].offsets)
+        self.formal_outputs = Ragged._trusted(formal_keys[1], formal[1].offsets)
         self.inputs, self.outputs = (
             Ragged._trusted(input_key, inputs.offsets),
             Ragged._trusted(output_key, outputs.offsets),

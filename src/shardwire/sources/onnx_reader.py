@@ -9,7 +9,7 @@ import polars as pl
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, offsets_of, ranges
-from shardwire.columns.distinct import distinct_rows, distinct_values, pair_keys
+from shardwire.columns.distinct import distinct_rows, distinct_values
 from shardwire.columns.records import concatenate
 from shardwire.placement.from_onnx import layouts_of_specs
 from shardwire.placement.geometry import Geometry
@@ -21,6 +21,7 @@ from shardwire.sources.dtypes import ONNX_TYPES
 from shardwire.sources.loading import Group
 from shardwire.sources.models import ACTIVATION, NO_CONFIGURATION, ROLES, PlacedModels
 from shardwire.sources.names import as_text, labels, path_text, text_column
+from shardwire.sources.onnx_calls import MAX_CALL_DEPTH, Calls, follow_calls
 from shardwire.sources.onnx_graphs import Graphs
 
 _MAX_IMPLIED = 1 << 24
@@ -34,6 +35,9 @@ class OnnxModels(PlacedModels):
     entry_conf: Array  # by NodeDeviceConfigurationProto
     spec_geometry: Geometry  # by spec, as it would be if its configuration and tensor exist
     is_on_node: Array  # by spec
+    calls: Calls
+    passed_specs: pl.DataFrame  # `spec` within a function, and the `key` of a caller's tensor that it places
+    passed_layout: Array  # by row of `passed_specs`
 
     @property
     def spec_conf(self) -> Array:
@@ -55,11 +59,22 @@ def read_onnx(group: Group, symbols: Mapping[str, int]) -> OnnxModels:
     if (is_vast := _implied_rows(graphs, configurations, len(models)) > _MAX_IMPLIED).any():
         detail = f"its configurations and groups multiply out to more than {_MAX_IMPLIED:,} rows, which is the limit"
         return read_onnx(group.keeping(~is_vast, detail), symbols)
+    calls = follow_calls(graphs, models.lists("functions"))
+    if (is_vast := calls.is_vast | (_passed_spec_counts(graphs, calls, len(models)) > _MAX_IMPLIED)).any():
+        detail = f"its calls nest deeper than {MAX_CALL_DEPTH} or multiply out to more than {_MAX_IMPLIED:,} rows"
+        return read_onnx(group.keeping(~is_vast, f"{detail}, which are the limits"), symbols)
     conf = entry_conf[graphs.spec_entry]
     device_counts = np.append(configurations["partitions"].fill_null(UNKNOWN).to_numpy(), UNKNOWN)[conf]
-    geometry = _spec_geometry(graphs, device_counts, symbols)
     is_on_node = _is_on_node(graphs)
-    tensors, placed = _tensors(graphs, configurations, conf, geometry, is_on_node & (conf != NO_CONFIGURATION))
+
+    # A spec places the tensor that it names and, within a function, each caller's tensor that takes that name.
+    own_count = len(graphs.spec_key)
+    passed_specs = _passed_specs(graphs, calls, is_on_node)
+    spec = np.append(np.arange(own_count), passed_specs["spec"].to_numpy())
+    key = np.append(graphs.spec_key, passed_specs["key"].to_numpy())
+    geometry = _spec_geometry(graphs, spec, key, device_counts[spec], symbols)
+    applies = is_on_node & (conf != NO_CONFIGURATION)
+    tensors, placed = _tensors(graphs, configurations, spec, key, conf[spec], geometry, applies[spec])
     declared = models.lists("configuration")
     most = Ragged._trusted(declared.values["num_devices"], declared.offsets).max().filled(0)
     summary = pl.DataFrame(
@@ -70,8 +85,34 @@ def read_onnx(group: Group, symbols: Mapping[str, int]) -> OnnxModels:
         }
     )
     return OnnxModels(
-        group.files, summary, configurations, tensors, placed, models, graphs, symbols, entry_conf, geometry, is_on_node
+        files=group.files,
+        summary=summary,
+        configurations=configurations,
+        tensors=tensors,
+        geometry=placed,
+        records=models,
+        graphs=graphs,
+        symbols=symbols,
+        entry_conf=entry_conf,
+        spec_geometry=geometry.take(np.arange(own_count)) if len(passed_specs) else geometry,
+        is_on_node=is_on_node,
+        calls=calls,
+        passed_specs=passed_specs,
+        passed_layout=geometry.layout[own_count:],
     )
+
+
+def _passed_spec_counts(graphs: Graphs, calls: Calls, file_count: int) -> Array:
+    formal = calls.passed["formal"].to_numpy()
+    specs = np.bincount(graphs.spec_key, minlength=graphs.key_count)[formal] if len(formal) else formal
+    return np.bincount(graphs.key_file[formal], specs, file_count)
+
+
+def _passed_specs(graphs: Graphs, calls: Calls, is_on_node: Array) -> pl.DataFrame:
+    if calls.passed.is_empty():
+        return pl.DataFrame(schema={"spec": pl.Int64, "key": pl.Int64})
+    specs = pl.DataFrame({"spec": np.arange(len(is_on_node)), "formal": graphs.spec_key}).filter(is_on_node)
+    return specs.join(calls.passed, on="formal", maintain_order="left_right").select("spec", "key")
 
 
 def _implied_rows(graphs: Graphs, configurations: pl.DataFrame, count: int) -> Array:
@@ -110,11 +151,14 @@ def _configurations(models: Records, graphs: Graphs) -> tuple[pl.DataFrame, Arra
     return table[order], conf[sets[len(declared.values) :]]
 
 
-def _spec_geometry(graphs: Graphs, device_counts: Array, symbols: Mapping[str, int]) -> Geometry:
+def _spec_geometry(
+    graphs: Graphs, spec: Array, keys: Array, device_counts: Array, symbols: Mapping[str, int]
+) -> Geometry:
     """The last two layouts are for tensors without a spec, and for specs that apply to nothing."""
-    specs, keys = graphs.specs.values.without("tensor_name"), graphs.spec_key
-    firsts, layout = distinct_rows(encode_records(specs), pair_keys(graphs.shape_sets(keys), device_counts))
-    distinct = concatenate([specs._take(firsts), Records(specs.selection, 2, {})])
+    specs = graphs.specs.values.without("tensor_name")
+    _, contents = distinct_rows(encode_records(specs))
+    firsts, layout = distinct_values(contents[spec], graphs.shape_sets(keys), device_counts)
+    distinct = concatenate([specs._take(spec[firsts]), Records(specs.selection, 2, {})])
     shapes = Shapes.joined([graphs.shapes(keys[firsts]), Shapes.unknown(2)])
     layouts, shapes = layouts_of_specs(distinct, shapes, np.append(device_counts[firsts], [UNKNOWN] * 2), symbols)
     layouts.kind[-1] = INVALID
@@ -138,36 +182,42 @@ def _is_on_node(graphs: Graphs) -> Array:
 
 
 def _tensors(
-    graphs: Graphs, configurations: pl.DataFrame, conf: Array, geometry: Geometry, applies: Array
+    graphs: Graphs,
+    configurations: pl.DataFrame,
+    spec: Array,
+    spec_key: Array,
+    conf: Array,
+    geometry: Geometry,
+    applies: Array,
 ) -> tuple[pl.DataFrame, Geometry]:
     """A row for each distinct placement, and for each weight, parameter and output that has none."""
     layouts = geometry.layouts
     layout = np.where(applies, geometry.layout, len(layouts) - 1)
     # Entries that name no configuration stay apart by what they do name.
-    named = distinct_rows(graphs.entries.values["configuration_id"])[1][graphs.spec_entry]
-    specs = distinct_values(graphs.spec_key, named, layouts.fingerprints(layout))[0]
+    named = distinct_rows(graphs.entries.values["configuration_id"])[1][graphs.spec_entry[spec]]
+    specs = distinct_values(spec_key, named, layouts.fingerprints(layout))[0]
 
     conf_counts = np.bincount(configurations["file_id"].to_numpy())
     listed = np.flatnonzero(graphs.role != ACTIVATION)
     counts = conf_counts[graphs.key_file[listed]]
     bare_key = np.repeat(listed, counts)
     bare_conf = ranges(offsets_of(conf_counts)[graphs.key_file[listed]], counts, offsets_of(counts))
-    is_listed = (graphs.role[graphs.spec_key[specs]] != ACTIVATION) & (conf[specs] != NO_CONFIGURATION)
-    placed = (graphs.spec_key[specs] * len(configurations) + conf[specs])[is_listed]
+    is_listed = (graphs.role[spec_key[specs]] != ACTIVATION) & (conf[specs] != NO_CONFIGURATION)
+    placed = (spec_key[specs] * len(configurations) + conf[specs])[is_listed]
     is_bare = ~_is_among(bare_key * len(configurations) + bare_conf, placed)
     bare_key, bare_conf = bare_key[is_bare], bare_conf[is_bare]
 
-    key, confs = np.append(graphs.spec_key[specs], bare_key), np.append(conf[specs], bare_conf)
+    key, confs = np.append(spec_key[specs], bare_key), np.append(conf[specs], bare_conf)
     order = np.lexsort((key, graphs.role[key], np.where(confs < 0, len(configurations), confs), graphs.key_file[key]))
     key, confs = key[order], confs[order]
-    ids = text_column(graphs.entries.values, "configuration_id").gather(graphs.spec_entry[specs])
+    ids = text_column(graphs.entries.values, "configuration_id").gather(graphs.spec_entry[spec[specs]])
     table = pl.DataFrame(
         {
             "file_id": graphs.key_file[key],
             "conf": confs,
             "configuration": pl.concat([ids, configurations["configuration"].gather(bare_conf)]).gather(order),
             "key": key,
-            "node": graphs.node_names.gather(graphs.spec_node[specs])
+            "node": graphs.node_names.gather(graphs.spec_node[spec[specs]])
             .extend_constant(None, len(bare_key))
             .gather(order),
             "tensor": as_text(graphs.names(key)),

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from shardwire.placement.sizes import checked_size
 from shardwire.sources import hlo_reader, kinds
-from shardwire.sources.clusters import read_clusters, summaries_in_log
+from shardwire.sources.cluster_log import summaries_in_log
+from shardwire.sources.clusters import read_clusters
 from shardwire.sources.finding import ModelFile
 from shardwire.sources.loading import load_groups
 from shardwire.sources.models import Models

@@ -15,7 +15,9 @@ from shardwire.placement.rules import MAX_DEVICES
 from shardwire.protos._hlo import ComputationDevice, DeviceAssignmentProto, HloModuleProto
 from shardwire.sources.finding import ModelFile
 from shardwire.sources.hlo_parser import parse_hlo
-from shardwire.sources.kinds import UnreadableError, without_preamble
+from shardwire.sources.kinds import UnreadableError, promised_format, without_preamble
+
+_HAS_GRAPH = re.compile(r'\bgraph"?\s*:?\s*[{<]')
 
 
 def _whole_text(stream: IO[bytes]) -> str:
@@ -29,11 +31,18 @@ def _whole_text(stream: IO[bytes]) -> str:
 def onnx_from_text(file: ModelFile, stream: IO[bytes]) -> list[bytes]:
     try:
         import onnx
+        import onnx.parser
     except ImportError:
         raise ImportError("an ONNX model in text form needs `pip install onnx`; or save it as .onnx") from None
     text = _whole_text(stream)
+    opening = without_preamble(text)[:1]
+    is_onnx_syntax = opening == "<" or promised_format(file) is not None
+    if not (is_onnx_syntax or file.is_named or _HAS_GRAPH.search(text)):
+        return []  # Settings that only mention an IR version.
     try:
-        form = "json" if without_preamble(text).startswith("{") else "textproto"
+        if is_onnx_syntax:
+            return [onnx.parser.parse_model(text).SerializeToString()]
+        form = "json" if opening == "{" else "textproto"
         return [onnx.load_model_from_string(text, form).SerializeToString()]
     except Exception as error:  # Each of its parsers has errors of its own.
         raise UnreadableError(f"onnx cannot parse it: {' '.join(str(error).split())[:200]}") from None

@@ -1,0 +1,1 @@
+"""Writes the tables of any number of files as Parquet datasets, and keeps them up to date."""

@@ -1,0 +1,134 @@
+"""Tells protobuf files apart by walking their first tags.
+
+Protobuf has no magic number, and many files parse as a type that they are not. So a signature lists the fields that a
+writer starts with, down to one that settles it.
+"""
+
+import enum
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardwire.compression import DAMAGE
+from shardwire.files import read_some
+
+_FIRST_READ, _LARGEST_READ = 1 << 12, 1 << 16
+_FARTHEST = 1 << 24
+_LONGEST_NAME = 1 << 16
+_MOST_FIELDS = 4096
+_LONGEST_VARINT = 10
+_VARINT, _LENGTH = 0, 2  # wire types
+
+
+class Head:
+    """The start of a file, read only as far as it is looked at."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.data = bytearray()
+        self.damage: Exception | None = None  # what ended a compressed file early
+        self.reach(_FIRST_READ)
+
+    def reach(self, size: int) -> bool:
+        """Whether the file has that many bytes."""
+        while len(self.data) < size and self._stream is not None:
+            try:
+                part = read_some(self._stream, min(max(size - len(self.data), _FIRST_READ), _LARGEST_READ))
+            except DAMAGE as error:
+                if getattr(error, "errno", None):
+                    raise
+                part, self.damage = b"", error
+            self.data += part
+            if not part:
+                self._stream = None
+        return len(self.data) >= size
+
+
+class Expected(NamedTuple):
+    """A field that a file of some kind may start with. With nothing but defaults, it may hold anything."""
+
+    numbers: range | None = None  # It is a varint among these.
+    text: re.Pattern[bytes] | None = None
+    fields: "Mapping[int, Expected] | None" = None  # It is a message.
+    after: int | None = None  # the number of a field that must have come before it
+    settles: bool = False  # To meet it is to know the kind. For a message: to find the file cut inside it.
+
+
+Signature = Mapping[int, Expected]
+ANYTHING = Expected()
+COUNT = Expected(numbers=range(1 << 64))
+NAME = Expected(text=re.compile(rb"[\x20-\xff]*"))
+
+
+class _Verdict(enum.Enum):
+    MATCH = enum.auto()
+    MISMATCH = enum.auto()
+    UNSETTLED = enum.auto()  # The message ended, as expected but with no field that settles it.
+    CUT = enum.auto()  # The file ended.
+
+
+def has_signature(head: Head, signature: Signature) -> bool:
+    return _Walk(head).message(signature, math.inf) is _Verdict.MATCH
+
+
+class _Walk:
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._position = 0
+        self._fields_left = _MOST_FIELDS
+
+    def _varint(self) -> int | None:
+        """None at the end of the file. One that is too long gets a value that fits nothing."""
+        value = 0
+        for index in range(_LONGEST_VARINT):
+            if not self._head.reach(self._position + 1):
+                return None
+            byte = self._head.data[self._position]
+            self._position += 1
+            value |= (byte & 0x7F) << (7 * index)
+            if byte < 0x80:
+                return value
+        return 1 << 70
+
+    def message(self, signature: Signature, end: float) -> _Verdict:
+        seen: set[int | None] = {None}
+        while self._position < end:
+            self._fields_left -= 1
+            if self._position > _FARTHEST or self._fields_left < 0:
+                return _Verdict.MISMATCH
+            if (tag := self._varint()) is None:
+                return _Verdict.CUT
+            expected = signature.get(tag >> 3)
+            if expected is None or expected.after not in seen:
+                return _Verdict.MISMATCH
+            verdict = self._field(expected, tag & 7, end)
+            if verdict is not _Verdict.UNSETTLED:
+                return verdict
+            seen.add(tag >> 3)
+        return _Verdict.UNSETTLED if self._position == end else _Verdict.MISMATCH
+
+    def _field(self, expected: Expected, wire: int, end: float) -> _Verdict:
+        needs_length = expected.text is not None or expected.fields is not None
+        is_right_type = (wire == _VARINT and not needs_length) or (wire == _LENGTH and expected.numbers is None)
+        if not is_right_type:
+            return _Verdict.MISMATCH
+        if (value := self._varint()) is None:
+            return _Verdict.CUT
+        start = self._position
+        stop = start + value if wire == _LENGTH else start
+        if stop > end or (expected.numbers is not None and value not in expected.numbers):
+            return _Verdict.MISMATCH
+        if expected.fields is not None:
+            verdict = self.message(expected.fields, stop)
+            is_cut_inside = verdict is _Verdict.CUT and self._position > start
+            return _Verdict.MATCH if is_cut_inside and expected.settles else verdict
+        if expected.text is not None:
+            if value > _LONGEST_NAME:
+                return _Verdict.MISMATCH
+            if not self._head.reach(stop):
+                return _Verdict.CUT
+            if not expected.text.fullmatch(self._head.data, start, stop):
+                return _Verdict.MISMATCH
+        self._position = stop
+        return _Verdict.MATCH if expected.settles else _Verdict.UNSETTLED
