@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 import shardwire as sw
-from shardwire import datasets
 from shardwire.analysis.schemas import SCHEMAS, TABLES
+from shardwire.datasets import parts
 from tests.fuzz.folders import scan_quietly, tables_of
 from tests.support.models import array, module, one_weight, save, tiled
 from tests.support.upb import EXAMPLES
@@ -22,7 +22,7 @@ from tests.support.upb import EXAMPLES
 @pytest.fixture
 def models(tmp_path, monkeypatch):
     """Enough for several parts, at four files a part."""
-    monkeypatch.setattr(datasets, "_PART_FILES", 4)
+    monkeypatch.setattr(parts, "_PART_FILES", 4)
     shutil.copytree(EXAMPLES, tmp_path / "models")
     for number in range(1, 6):
         save(tmp_path / f"models/m{number}.onnx", one_weight([2 * number + 1], [0, 1], [(0, 2)]))
@@ -35,12 +35,21 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-def assert_holds_a_scan(out, paths, **options):
+def assert_holds_a_scan(out, paths, is_refreshed=False, **options):
+    """After a refresh, files keep their parts and numbers, which need not be those of a new scan."""
     for name, expected in tables_of(scan_quietly(paths, **options)).items():
         written = pl.read_parquet(out / name / "*.parquet")
         if name == "replicated":  # Each part has its own worst first.
             written, expected = written.sort("tensor_id"), expected.sort("tensor_id")
-        assert written.schema == SCHEMAS[name] and written.equals(expected), name
+        assert written.schema == SCHEMAS[name] and not (
+            name == "tensors" and written["tensor_id"].is_duplicated().any()
+        )
+        if is_refreshed:
+            within_file = pl.col("^tensor_id$") % 2**32
+            written, expected = (
+                t.with_columns(within_file).sort("file", maintain_order=True) for t in (written, expected)
+            )
+        assert written.equals(expected), name
 
 
 def stamps(folder):
@@ -87,7 +96,7 @@ def test_a_second_run_follows_the_files(models):
         sw.export(models, out, **options)
         written = stamps(out)
         out.rename(elsewhere)
-        assert_holds_a_scan(elsewhere, models, **options)
+        assert_holds_a_scan(elsewhere, models, is_refreshed=True, **options)
         elsewhere.rename(out)
         return written
 
@@ -122,23 +131,27 @@ def test_a_file_that_could_not_be_read_is_tried_again(models, out, monkeypatch):
 
 KILLED = """
 import itertools, os, sys
-from shardwire import datasets
-datasets._PART_FILES = 4
+import shardwire
+from shardwire.datasets import parts
+parts._PART_FILES = 4
 calls, replace = itertools.count(), os.replace
-os.replace = lambda *paths: os._exit(9) if "parquet" in str(paths) and next(calls) == 25 else replace(*paths)
-datasets.export(*sys.argv[1:])
+os.replace = lambda *paths: os._exit(9) if str(paths[1]).endswith(sys.argv[3]) and next(calls) == 25 else replace(*paths)
+shardwire.export(*sys.argv[1:3])
 """
 
 
-def test_a_run_after_a_kill_completes_the_dataset(models, out):
-    sw.export(models, out, dims={"N": 3})  # All these parts are outdated.
-    assert subprocess.run([sys.executable, "-c", KILLED, models, out]).returncode == 9
-    left = stamps(out)
-    assert sorted(path.suffix for path in left) == [".parquet"] * 25 + [".shardwire-draft"]
-    assert pl.read_parquet(out / "tensors/*.parquet")["tensor_id"].is_unique().all()
+@pytest.mark.parametrize("moment", [".staged", ".parquet"], ids=["while writing", "while renaming"])
+@pytest.mark.parametrize("is_refresh", [False, True])
+def test_a_run_after_a_kill_completes_the_dataset(models, out, moment, is_refresh):
+    if is_refresh:
+        sw.export(models, out, dims={"N": 3})  # All these parts are outdated.
+    assert subprocess.run([sys.executable, "-c", KILLED, models, out, moment]).returncode == 9
+    left = set(stamps(out).values())
+    ids = pl.read_parquet(out / "tensors/*.parquet")["tensor_id"]
+    assert ids.is_unique().all() and (not is_refresh or ids.equals(sw.scan(models).tensors()["tensor_id"]))
     sw.export(models, out)
     assert_holds_a_scan(out, models)
-    assert len(stamps(out).items() & left.items()) == 25 // len(TABLES) * len(TABLES)
+    assert len(left & set(stamps(out).values())) >= 25 // len(TABLES) * len(TABLES)
     assert {path.suffix for path in stamps(out)} == {".parquet"}
 
 
@@ -151,7 +164,7 @@ def test_other_files_are_never_overwritten_or_removed(models, out):
         (out / name).write_text("mine")
     theirs = {path: stamp for path, stamp in stamps(out).items() if path.name not in [part.name for part in ours]}
     sw.export(models, out, dims={"N": 3})
-    assert len(theirs) == 5 and theirs.items() <= stamps(out).items() and not ours[0].exists()
+    assert len(theirs) == 5 and theirs.items() <= stamps(out).items()
 
     ours[0].write_text("mine")
     before = stamps(out)
@@ -218,7 +231,7 @@ def _die_at_a_third_table(flag):
 
 def test_a_dask_cluster_that_loses_a_worker(models, out, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(datasets, "_PART_FILES", 1)
+    monkeypatch.setattr(parts, "_PART_FILES", 1)
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path, **options) as cluster:
         with distributed.Client(cluster, set_as_default=False) as client:

@@ -248,7 +248,7 @@ def test_rule(scanned, rule):
 
 
 def test_every_rule_is_tested_and_documented():
-    assert {*RULES, "broken-file"} == set(SEVERITIES)
+    assert {*RULES, "broken-file", "log-interleaved"} == set(SEVERITIES)
     page = (Path(__file__).parents[1] / "docs/checks.md").read_text()
     assert dict(re.findall(r"^\| `([a-z-]+)` \| (error|warning|note) \|", page, re.MULTILINE)) == SEVERITIES
 

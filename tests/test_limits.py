@@ -209,7 +209,8 @@ def test_gzip_bombs_as_logs_and_streams(folder):
     for filler in (b"\n", b"x"):
         log = bomb(folder / "a.log.gz", LOG.encode(), filler, 2**28)
         assert sw.scan(log).clusters().drop("file").rows() == CLUSTERS
-    assert "split it" in detail_beside_a_good_file(bomb(folder / "a.log.gz", LOG.encode(), b"a: 1 instances\n", 2**33))
+    line = b"mark_for_compilation_pass] a: 1 instances\n"
+    assert "split it" in detail_beside_a_good_file(bomb(folder / "a.log.gz", LOG.encode(), line, 2**33))
     assert sum(map(len, sw.iter_delimited(OpSharding, bomb(folder / "s.gz", b"", b"\0", 2**28)))) == 2**28
 
 

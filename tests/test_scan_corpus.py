@@ -145,11 +145,13 @@ def boxes_of(spec, cells, shape):
         yield from ((device, start, stop) for device in cell)
 
 
-def test_weights_equal_the_initializers():
+def test_weights_equal_the_initializers_and_constants():
     path = CORPUS / "onnx/minilm.onnx"
     weights = sw.scan(path).tensors().filter(role="weight", configuration="tp4").unique("tensor")
-    initializers = onnx.load(path, load_external_data=False).graph.initializer
-    assert dict(weights.select("tensor", "shape").rows()) == {tensor.name: list(tensor.dims) for tensor in initializers}
+    graph = onnx.load(path, load_external_data=False).graph
+    expected = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    expected |= {node.output[0]: list(node.attribute[0].t.dims) for node in graph.node if node.op_type == "Constant"}
+    assert dict(weights.select("tensor", "shape").rows()) == expected
 
 
 @pytest.mark.parametrize("folder", sorted(CORPUS.glob("tf/*")), ids=lambda folder: folder.name)

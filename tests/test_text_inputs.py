@@ -58,7 +58,7 @@ def test_logs(tmp_path, data):
 
 def test_a_block_across_two_reads_of_a_long_log(tmp_path, monkeypatch):
     for size in range(150, 250, 7):
-        monkeypatch.setattr("shardwire.sources.clusters._CHUNK", size)
+        monkeypatch.setattr("shardwire.sources.cluster_log._CHUNK", size)
         assert scan_of(tmp_path, "a.log", LOG.encode()).clusters().drop("file").rows() == CLUSTERS
 
 

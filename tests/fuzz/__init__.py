@@ -10,7 +10,14 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-COUNTS = {"decode": 10_000_000, "streams": 100_000, "scan": 100_000, "shardings": 100_000, "logs": 100_000}
+COUNTS = {
+    "decode": 10_000_000,
+    "streams": 100_000,
+    "scan": 100_000,
+    "shardings": 100_000,
+    "logs": 100_000,
+    "schemas": 500,
+}
 
 
 def rounds(target, count, seed=0, first_round=0):

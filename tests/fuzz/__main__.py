@@ -14,7 +14,7 @@ HANG_SECONDS = 300
 def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("--target", action="append", choices=COUNTS, help="may be repeated (default: all)")
-    parser.add_argument("--count", type=int, help="mutated inputs for each target (default: 10,000,000 or 100,000)")
+    parser.add_argument("--count", type=int, help="inputs for each target (default: a full run)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first-round", type=int, default=0)
     options = parser.parse_args()

@@ -93,3 +93,11 @@ def save(path, message):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(message.SerializeToString())
     return path
+
+
+def halved(rows=8, devices=2, weight="w"):
+    """One float32[rows, 64] weight in halves, so `rows * 128` bytes on each of two devices."""
+    halves = spec(weight, [0, 1], [(0, 2)])
+    result = model([node("Identity", "w", "y", halves, name="n")], {weight: [rows, 64]}, devices)
+    result.graph.node[0].input[0] = weight
+    return result

@@ -10,7 +10,7 @@ from unittest.mock import ANY
 import numpy as np
 import onnx
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from grpc_tools import protoc
@@ -178,3 +178,11 @@ def assert_agrees(message_type, cls, payloads, **options):
 
 def _canonical(message):
     return message.SerializeToString(deterministic=True)
+
+
+def google_class(messages, name, syntax="proto3"):
+    """Google's class for one of some `message_type`s in package `t`, given as descriptor text."""
+    file = text_format.Parse(messages, descriptor_pb2.FileDescriptorProto(name="t.proto", package="t", syntax=syntax))
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"t.{name}"))

@@ -110,3 +110,11 @@ def mutated(rng, data, donors=(b"\x80" * 11,)):
             case _ if at < len(data):
                 data[at] ^= 1 << rng.randrange(8)
     return bytes(data)
+
+
+def number(field, value):
+    return tag(field, 0) + varint(value)
+
+
+def nested(field, *parts):
+    return delimited(field, b"".join(part.encode() if isinstance(part, str) else part for part in parts))
