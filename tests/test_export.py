@@ -135,7 +135,7 @@ import shardwire
 from shardwire.datasets import parts
 parts._PART_FILES = 4
 calls, replace = itertools.count(), os.replace
-os.replace = lambda *paths: os._exit(9) if str(paths[1]).endswith(sys.argv[3]) and next(calls) == 25 else replace(*paths)
+os.replace = lambda a, b: os._exit(9) if str(b).endswith(sys.argv[3]) and next(calls) == 25 else replace(a, b)
 shardwire.export(*sys.argv[1:3])
 """
 
