@@ -10,31 +10,33 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from shardwire.analysis.diff import diff
+    from shardwire.analysis.export.writing import export
+    from shardwire.analysis.extract import extract
     from shardwire.analysis.inventory import Inventory, scan
+    from shardwire.analysis.placement import Placement, place
     from shardwire.batch.core import Batch
     from shardwire.batch.functions import concat, decode, encode
     from shardwire.batch.streams import iter_delimited, read_delimited, write_delimited
     from shardwire.codec.errors import DecodeError, EncodeError
     from shardwire.columns import Payloads, Ragged, Strings
-    from shardwire.datasets.export import export
+    from shardwire.formats.messages import device_lists
+    from shardwire.formats.onnx.remapping import remap_devices
     from shardwire.message import Message, message_type
-    from shardwire.placement.devices import device_lists, remap_devices
-    from shardwire.placement.place import Placement, place
-    from shardwire.sources.extract import extract
 
 _HOMES = {
     "analysis.diff": "diff",
+    "analysis.export.writing": "export",
+    "analysis.extract": "extract",
     "analysis.inventory": "Inventory scan",
-    "placement.devices": "device_lists remap_devices",
-    "placement.place": "Placement place",
+    "analysis.placement": "Placement place",
     "batch.core": "Batch",
     "batch.functions": "concat decode encode",
     "batch.streams": "iter_delimited read_delimited write_delimited",
     "codec.errors": "DecodeError EncodeError",
     "columns": "Payloads Ragged Strings",
-    "datasets.export": "export",
+    "formats.messages": "device_lists",
+    "formats.onnx.remapping": "remap_devices",
     "message": "Message message_type",
-    "sources.extract": "extract",
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 

@@ -1,6 +1,7 @@
 """Numbers and names for people to read."""
 
 import html
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -55,3 +56,14 @@ def html_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[objec
     table = f"<table><thead><tr>{tagged('th', heading)}</tr></thead><tbody>{body}</tbody></table>" if body else ""
     parts = tagged("b", [title]), table, tagged("small", [remark] * bool(remark))
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def path_text(path: str) -> str:
+    """A path need not be UTF-8, but text in a table must."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def one_of(words: Sequence[str]) -> str:
+    """`a, b or c`"""
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last

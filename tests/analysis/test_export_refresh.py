@@ -8,23 +8,18 @@ import resource
 import shutil
 from pathlib import Path
 
-import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
 import shardwire as sw
-from shardwire.datasets import parts
-from tests.support.files import scan_and_hear, write
+from shardwire.analysis.export import parts
+from tests.support.files import exported, scan_and_hear, write
 from tests.support.models import halved
 from tests.support.processes import MIB, caps, cli, in_own_process, limit, python
 from tests.support.upb import DATA
 from tests.support.wire import nested
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
-
-def exported(table, folder="out"):
-    return pl.concat(map(pl.read_parquet, sorted(Path(folder, table).glob("*.parquet"))))
 
 
 @in_own_process

@@ -7,8 +7,8 @@ import pyarrow as pa
 import shardwire as sw
 from tests.fuzz.mutations import on_the_wire
 from tests.support import wire
+from tests.support.payloads import BUILT_IN, RANDOM_TYPES, types_of
 from tests.support.upb import assert_agrees, has_maps, parse
-from tests.test_against_upb import BUILT_IN, RANDOM_TYPES, types_of
 
 TYPES = [*BUILT_IN, *RANDOM_TYPES * 4]
 # The kernels work by row below 32 rows and by column from there on, in blocks of 256 KB.

@@ -1,22 +1,8 @@
 """Scanning a folder of mutated files."""
 
-import warnings
 from pathlib import Path
 
 import polars as pl
-
-import shardwire as sw
-from shardwire.analysis.schemas import TABLES
-
-
-def scan_quietly(paths, **options):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\d+ of the files could not be read")
-        return sw.scan(paths, **options)
-
-
-def tables_of(inventory, names=TABLES):
-    return {name: getattr(inventory, name)() for name in names}
 
 
 def assert_accounted_for(inventory, count):

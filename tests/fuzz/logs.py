@@ -5,10 +5,11 @@ from collections import Counter
 import polars as pl
 
 import shardwire as sw
-from tests.fuzz.folders import assert_accounted_for, assert_same_rows, scan_quietly, tables_of
+from tests.fuzz.folders import assert_accounted_for, assert_same_rows
 from tests.fuzz.mutations import in_text
 from tests.support import wire
-from tests.test_scan_files import BLOCK, CLUSTERS, PREFIX
+from tests.support.files import scan_quietly, tables_of
+from tests.support.samples import BLOCK, CLUSTERS, PREFIX
 
 PREFIXES = [PREFIX, "", "2027-01-02 10:00:00.1: I tensorflow/compiler/jit/mark_for_compilation_pass.cc:1] "]
 OPENING = "Starting"  # The first bytes tell the encoding.

@@ -8,16 +8,18 @@ import onnx
 import polars as pl
 
 import shardwire as sw
-from shardwire.protos import _hlo, _onnx_model
+from shardwire.formats.onnx.containers import ModelProto
+from shardwire.formats.xla.containers import HloModuleProto
 from shardwire.protos.onnx import ShardingSpecProto
 from shardwire.protos.tensorflow import XlaAutoClusteringSummary
 from shardwire.protos.xla import OpSharding
-from tests.fuzz.folders import assert_accounted_for, assert_same_rows, scan_quietly, tables_of
+from tests.fuzz.folders import assert_accounted_for, assert_same_rows
 from tests.fuzz.mutations import change_a_value, on_the_wire
+from tests.support.files import scan_quietly, tables_of
 from tests.support.models import array, model, module, node, one_weight, sharding, spec, tiled, tuple_of
+from tests.support.shardings import SHARDINGS
 from tests.support.upb import EXAMPLES, google
 from tests.support.wire import delimited
-from tests.test_place import SHARDINGS
 
 TEXTS = ["", "c", "w", "x", "y", "z", "N", "main", "parameter", "all-gather-start", "Add", "MatMul", "é\\xff"]
 DIMS = {"N": 6}
@@ -84,8 +86,8 @@ def write_files(rng, count, folder):
     inside = functools.partial(delimited, 1)
     hlo_forms = [("hlo_module.pb", bytes), ("hlo.pb", inside), ("pb", lambda data: inside(inside(data)))]
     kinds = [
-        (_onnx_model.ModelProto, _onnx_models(), [("onnx", bytes)]),
-        (_hlo.HloModuleProto, _hlo_modules(rng), hlo_forms),
+        (ModelProto, _onnx_models(), [("onnx", bytes)]),
+        (HloModuleProto, _hlo_modules(rng), hlo_forms),
         (XlaAutoClusteringSummary, _summaries(), [("summary.pb", bytes), ("activity.pb", lambda d: delimited(3, d))]),
     ]
     donors = [seed.SerializeToString() for _, seeds, _ in kinds for seed in seeds]
@@ -118,7 +120,10 @@ def run_round(rng, limit, folder):
 def _assert_skimming_agrees(rng, tables):
     """Large files are read in pieces, around their weights."""
     paths = rng.sample(tables["files"]["file"].to_list(), 1 + len(tables["files"]) // 10)
-    with mock.patch("shardwire.sources.loading._SMALL_FILE", 0), mock.patch("shardwire.codec.skimming._FIRST_READ", 32):
+    with (
+        mock.patch("shardwire.sources.contents._SMALL_FILE", 0),
+        mock.patch("shardwire.codec.skimming._FIRST_READ", 32),
+    ):
         assert_same_rows(tables, tables_of(scan_quietly(paths, dims=DIMS)))
 
 

@@ -1,11 +1,12 @@
 """XLA's sharding text: a `ValueError`, or a placement whose pieces make up the tensor."""
 
 import math
+import re
 from collections import Counter
 
 import shardwire as sw
 from tests.fuzz.mutations import in_text
-from tests.test_place import SHARDINGS
+from tests.support.shardings import SHARDINGS
 
 SEEDS = [(case[form], case["global_shape"]) for case in SHARDINGS for form in ("text", "v2_text")]
 TEXTS = [text for text, _ in SEEDS]
@@ -28,7 +29,9 @@ def _check(text, shape):
     try:
         placement = sw.place(text, shape)
     except ValueError as error:
-        assert "/shardwire/placement/" in _source_of(error), "this is not one of our messages"
+        assert re.search("/shardwire/(analysis|formats|sharding)/", _source_of(error)), (
+            "this is not one of our messages"
+        )
         return "rejected"
     if placement.kind != "unannotated":
         shards = placement.shards()

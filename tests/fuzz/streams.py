@@ -8,8 +8,8 @@ import shardwire as sw
 from tests.fuzz.decode import TYPES, assert_rows, seeds_of
 from tests.fuzz.mutations import on_the_wire, read_varint
 from tests.support import wire
+from tests.support.payloads import types_of
 from tests.support.upb import parse
-from tests.test_against_upb import types_of
 
 
 class Trickle(io.RawIOBase):

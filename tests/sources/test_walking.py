@@ -3,21 +3,15 @@
 import errno
 import glob
 import os
-from pathlib import Path
 
-import polars as pl
 import pytest
 
 import shardwire as sw
-from tests.support.files import says, scan_and_hear, write
+from tests.support.files import exported, says, scan_and_hear, write
 from tests.support.models import halved
 from tests.support.processes import MIB, caps, cli, in_own_process
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
-
-def exported(table, folder="out"):
-    return pl.concat(map(pl.read_parquet, sorted(Path(folder, table).glob("*.parquet"))))
 
 
 @pytest.mark.parametrize("target", ["latest", "m.onnx/inside", "../../locked/run.log"])

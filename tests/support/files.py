@@ -4,7 +4,10 @@ import re
 import warnings
 from pathlib import Path
 
+import polars as pl
+
 import shardwire as sw
+from shardwire.analysis.tables import bounded_tables, public_tables
 
 
 def write(name, content):
@@ -25,3 +28,21 @@ def scan_and_hear(paths, **options):
 
 def says(text, pattern):
     return re.search(pattern, str(text), re.IGNORECASE) is not None
+
+
+def exported(table, folder="out"):
+    return pl.concat(map(pl.read_parquet, sorted(Path(folder, table).glob("*.parquet"))))
+
+
+def scan_quietly(paths, **options):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\d+ of the files could not be read")
+        return sw.scan(paths, **options)
+
+
+def tables_of(inventory, names=None):
+    return {name: getattr(inventory, name)() for name in names or TABLES}
+
+
+TABLES = list(bounded_tables())
+SCHEMAS = {name: table.schema for name, table in public_tables().items()}

@@ -3,7 +3,7 @@
 import onnx
 from onnx import TensorProto, helper
 
-from shardwire.protos import _hlo
+from shardwire.formats.xla.containers import HloModuleProto
 from shardwire.protos.xla import OpSharding, PrimitiveType, ShapeProto
 from tests.support.upb import google
 
@@ -66,7 +66,7 @@ def sharding(**fields):
 
 def module(*parameters, others=(), assignment=None, name="jit_f", **fields):
     """Each parameter is a shape and a sharding. The result is an unannotated scalar."""
-    result = google(_hlo.HloModuleProto)(name=name, entry_computation_name="main", entry_computation_id=7, **fields)
+    result = google(HloModuleProto)(name=name, entry_computation_name="main", entry_computation_id=7, **fields)
     entry = result.computations.add(name="main", id=7, root_id=21474836481)
     for number, (shape, annotation) in enumerate(parameters):
         entry.instructions.add(

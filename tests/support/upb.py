@@ -16,22 +16,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from grpc_tools import protoc
 
 import shardwire as sw
-from shardwire.protos import _activity, _hlo
-from shardwire.schema import schema_of
+from tests.support.definitions import FILES, pool_of, stored_pool
 
 DATA = Path(__file__).parents[1] / "data"
 EXAMPLES = Path(__file__).parents[2] / "notebooks" / "data"
 CORPUS = Path(os.environ.get("SHARDWIRE_CORPUS", "no-corpus"))
 needs_corpus = pytest.mark.skipif("SHARDWIRE_CORPUS" not in os.environ, reason="SHARDWIRE_CORPUS is not set")
-
-Field = descriptor_pb2.FieldDescriptorProto
-
-
-def pool_of(path):
-    pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(Path(path).read_bytes()).file:
-        pool.Add(file)
-    return pool
 
 
 @functools.cache
@@ -42,38 +32,10 @@ def _test_pool():
         return pool_of(f"{folder}/set")
 
 
-@functools.cache
-def _official_pool(package):
-    name = {"xla": "xla", "onnx": "onnx", "tensorflow": "tf_xla_activity"}[package]
-    return pool_of(CORPUS.parent / "descriptors" / f"{name}.binpb")
-
-
 def official(name):
     """The class that the producer's own descriptor gives."""
-    return message_factory.GetMessageClass(_official_pool(name.split(".")[0]).FindMessageTypeByName(name))
-
-
-@functools.cache
-def _declared_pool():
-    """XLA's and TensorFlow's types as we declare them, which another test holds against the official ones."""
-    roots = map(schema_of, [_hlo.HloSnapshot, _activity.XlaAutoClusteringActivity])
-    file = descriptor_pb2.FileDescriptorProto(name="declared.proto", syntax="proto3")
-    for schema in {schema for root in roots for schema in (root, *root.reachable)}:
-        message = file.message_type.add(name=schema.name.replace(".", "_"))
-        for name in schema.oneofs:
-            message.oneof_decl.add(name=name)
-        for field in schema.fields.values():
-            message.field.add(
-                name=field.name,
-                number=field.number,
-                type=Field.Type.Value(f"TYPE_{'int32' if field.kind == 'enum' else field.kind}".upper()),
-                label=Field.LABEL_REPEATED if field.repeated else Field.LABEL_OPTIONAL,
-                type_name=field.message.name.replace(".", "_") if field.is_message else None,
-                oneof_index=list(schema.oneofs).index(field.oneof) if field.oneof else None,
-            )
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    pool = pool_of(CORPUS.parent / "descriptors" / FILES[name.split(".")[0]])
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
 def google(name):
@@ -83,7 +45,7 @@ def google(name):
     if package == "onnx":
         return getattr(onnx, rest)
     if package in ("xla", "tensorflow"):
-        return message_factory.GetMessageClass(_declared_pool().FindMessageTypeByName(name.replace(".", "_")))
+        return message_factory.GetMessageClass(stored_pool().FindMessageTypeByName(name.replace(".", "_")))
     return message_factory.GetMessageClass(_test_pool().FindMessageTypeByName(name))
 
 

@@ -1,1 +1,1 @@
-"""Queries on what the readers made. Each takes one group of models and gives a table with `file_id`."""
+"""What holds for every format: the inventory and its tables, gates, `diff`, `extract` and the export."""

@@ -4,14 +4,15 @@ from typing import Any
 
 import polars as pl
 
-from shardwire.analysis.inventory import Inventory
-from shardwire.analysis.schemas import SCHEMAS
-from shardwire.sources.names import path_text
-from shardwire.text import byte_size, counted
+from shardwire.analysis.findings import FINDINGS
+from shardwire.analysis.scan_result import ScanResult
+from shardwire.analysis.totals import TOTALS
+from shardwire.sharding.rules import CommonRule
+from shardwire.text import byte_size, counted, path_text
 
 
 def failed_gates(
-    inventory: Inventory, max_replicated_percent: float | None, max_device_bytes: int | None
+    result: ScanResult, max_replicated_percent: float | None, max_device_bytes: int | None
 ) -> pl.DataFrame:
     """Findings. What is unannotated may be on every device, so it counts in full; what is unknown fails."""
     gates = {
@@ -22,19 +23,19 @@ def failed_gates(
     for rule, (excess, limit) in gates.items():
         if limit is None:
             continue
-        models = inventory._table("totals").rows(named=True)
+        models = result.table(TOTALS).rows(named=True)
         messages = (_unknown(model) or excess(model, limit) for model in models)
         found += [
             {**model, "rule": rule, "message": text} for model, text in zip(models, messages, strict=True) if text
         ]
-        if not models and not inventory._unread():
+        if not models and not result.unread:
             found.append({"rule": rule, "message": "no model with weights was read; check the paths"})
     if any(limit is not None for _, limit in gates.values()):
         found += [
-            {"file": path_text(file.path), "rule": "broken-file", "message": file.detail}
-            for file in inventory._unread()
+            {"file": path_text(file.path), "rule": CommonRule.BROKEN_FILE.label, "message": file.detail}
+            for file in result.unread
         ]
-    return pl.DataFrame(found, SCHEMAS["findings"]).with_columns(severity=pl.lit("error"))
+    return pl.DataFrame(found, FINDINGS.schema).with_columns(severity=pl.lit("error"))
 
 
 def _unknown(model: dict[str, Any]) -> str | None:

@@ -1,97 +1,143 @@
-"""The tables with a row for each tensor, or for each of its pieces."""
+"""The tables with a row for each tensor, or for each of its shards."""
 
 import numpy as np
 import polars as pl
 
-from shardwire.columns import Ragged
-from shardwire.columns.arrays import Array, offsets_of, positions_in_lists
-from shardwire.placement.geometry import MAX_RANGES
-from shardwire.placement.layouts import KINDS, MANUAL
-from shardwire.placement.sizes import UNKNOWN, as_series, times
-from shardwire.sources.models import NO_CONFIGURATION, PlacedModels
-from shardwire.sources.names import labels
+from shardwire.columns.arrays import Array, offsets_of, positions_in_groups, take_or
+from shardwire.columns.inner import sum_by_list
+from shardwire.formats.declarations import Table
+from shardwire.formats.models import NO_CONFIGURATION, PARAMETER, ROLES, WEIGHT, PlacedModels, once
+from shardwire.frames import NUMBERS, UNKNOWN, as_series, labels
+from shardwire.sharding.geometry import MAX_SLICES, Geometry
+from shardwire.sharding.shardings import KINDS, SINGLE
+from shardwire.sharding.sizes import times
 
-STORED_ROLES = ["weight", "parameter"]
+STORED_ROLES = [ROLES[WEIGHT], ROLES[PARAMETER]]
 _IDS_PER_FILE = 1 << 32
 
 
+@once
 def tensor_ids(models: PlacedModels) -> Array:
-    """From the file's number and the row within the file, so they do not depend on how files are grouped."""
+    """Ascending. They come from the file's number and the row within it, so not from how files are grouped."""
     file = models.tensors["file_id"].to_numpy()
     numbers = np.array([each.number for each in models.files], np.int64)
-    ids: Array = numbers[file] * _IDS_PER_FILE + positions_in_lists(offsets_of(np.bincount(file)))
+    ids: Array = numbers[file] * _IDS_PER_FILE + positions_in_groups(file)
     return ids
 
 
+@once
 def stored_rows(models: PlacedModels) -> Array:
     """The weights and parameters."""
-    is_stored = models.tensors["role"].is_in(STORED_ROLES) & (models.tensors["conf"] != NO_CONFIGURATION)
-    return np.flatnonzero(is_stored.to_numpy())
+    role, configuration = (models.tensors[name].to_numpy() for name in ("role", "configuration_id"))
+    return np.flatnonzero(((role == WEIGHT) | (role == PARAMETER)) & (configuration != NO_CONFIGURATION))
 
 
 def _replicas(models: PlacedModels) -> Array:
     """By tensor: the devices that run each partition."""
-    first_partitions = models.assignment["conf"].to_numpy()[models.assignment["partition"].to_numpy() == 0]
-    counts = np.bincount(first_partitions, minlength=len(models.configurations) + 1)
-    replicas: Array = np.maximum(counts, 1)[models.tensors["conf"].to_numpy()]
-    return replicas
+    configuration, partition = (models.assignment[name].to_numpy() for name in ("configuration_id", "partition"))
+    counts = np.bincount(configuration[partition == 0], minlength=len(models.configurations))
+    return take_or(np.maximum(counts, 1), models.tensors["configuration_id"].to_numpy(), 1)
 
 
+@once
+def _copies(models: PlacedModels) -> Array:
+    return times(models.geometry.shardings.copies[models.geometry.sharding], _replicas(models))
+
+
+@once
 def tensors(models: PlacedModels) -> pl.DataFrame:
     geometry = models.geometry
     return models.tensors.with_columns(
         tensor_id=tensor_ids(models),
+        role=labels(ROLES, models.tensors["role"].to_numpy()),
         shape=geometry.shapes.to_series(),
         shard_shape=geometry.shard_shapes.to_series(),
         placement=labels(KINDS, geometry.kind),
-        copies=as_series(times(geometry.layouts.copies[geometry.layout], _replicas(models))),
+        copies=as_series(_copies(models)),
         global_bytes=as_series(geometry.global_bytes),
         shard_bytes=as_series(geometry.shard_bytes),
     )
 
 
 def on_devices(table: pl.DataFrame, models: PlacedModels) -> pl.DataFrame:
-    """Adds `device` to a table with `conf` and `partition`."""
+    """Adds `device` to a table with `configuration_id` and `partition`."""
     if models.assignment.is_empty():
         return table.with_columns(device="partition")
-    joined = table.join(models.assignment, on=["conf", "partition"], how="left", maintain_order="left_right")
+    joined = table.join(models.assignment, ["configuration_id", "partition"], "left", maintain_order="left_right")
     return joined.with_columns(device=pl.coalesce("device", "partition"))
 
 
 def shards(models: PlacedModels, wanted_ids: Array | None = None) -> pl.DataFrame:
-    ids = tensor_ids(models)
+    geometry, ids = models.geometry, tensor_ids(models)
     rows = np.arange(len(ids)) if wanted_ids is None else np.flatnonzero(np.isin(ids, wanted_ids))
-    layouts, layout = models.geometry.layouts, models.geometry.layout[rows]
-    count = (np.maximum(layouts.holder_count, layouts.cells)[layout] * _replicas(models)[rows]).sum(dtype=float)
-    if count > MAX_RANGES:
-        raise ValueError(f"that is more than {MAX_RANGES:,} pieces: pass some rows of tensors() at a time")
-    pieces = models.geometry.pieces(rows)
-    piece, start, stop, size = models.geometry.ranges(pieces)
-    tensor = pieces.tensor[piece]
-    table = models.tensors.select("file_id", "conf")[tensor].with_columns(
+    per_replica = np.maximum(geometry.shard_count, geometry.shardings.tiles[geometry.sharding])
+    if (per_replica * _replicas(models))[rows].sum(dtype=float) > MAX_SLICES:
+        raise ValueError(f"that is more than {MAX_SLICES:,} pieces: pass some rows of tensors() at a time")
+    found = geometry.shards(rows)
+    slices = geometry.slices(found)
+    tensor = found.tensor[slices.shard]
+    table = models.tensors.select("file_id", "configuration_id")[tensor].with_columns(
         tensor_id=ids[tensor],
-        partition=as_series(pieces.partition[piece]),
-        start=start.to_series(),
-        stop=stop.to_series(),
-        piece_bytes=as_series(size),
+        partition=as_series(found.partition[slices.shard]),
+        start=slices.start.to_series(),
+        stop=slices.stop.to_series(),
+        piece_bytes=as_series(slices.bytes),
     )
     return on_devices(table.sort("tensor_id", "partition", maintain_order=True), models)
 
 
+@once
 def replicated(models: PlacedModels) -> pl.DataFrame:
-    geometry, table = models.geometry, tensors(models)
-    layouts, rows = geometry.layouts, stored_rows(models)
-    layout, copies = geometry.layout[rows], table["copies"].fill_null(UNKNOWN).to_numpy()[rows]
-    redundant = times(geometry.global_bytes[rows], np.where(copies < 0, UNKNOWN, copies - 1))
-    # ONNX's groups may differ in size, so that only some pieces have copies.
-    is_ragged = (layouts.holder_count[layout] > layouts.cells[layout] * np.maximum(layouts.copies[layout], 0)) & (
-        layouts.kind[layout] < MANUAL
-    )
+    rows = stored_rows(models)
+    geometry, copies = models.geometry.take(rows), _copies(models)[rows]
+    shardings, sharding = geometry.shardings, geometry.sharding
+    redundant = times(geometry.global_bytes, np.where(copies == UNKNOWN, UNKNOWN, copies - 1))
+
+    # Groups of devices may differ in size, so that only some tiles have copies.
+    even_count = shardings.tiles[sharding] * np.maximum(shardings.copies[sharding], 0)
+    is_ragged = (geometry.shard_count > even_count) & (geometry.kind <= SINGLE)
     if is_ragged.any():
-        pieces = geometry.pieces(rows[is_ragged])
-        offsets, whole = offsets_of(layouts.holder_count[layout[is_ragged]]), geometry.global_bytes[rows[is_ragged]]
-        held = Ragged._trusted(pieces.bytes, offsets).sum()
-        fits = times(whole, layouts.holder_count[layout[is_ragged]]) >= 0
-        redundant[is_ragged] = np.where(fits, held - whole, UNKNOWN)
-    is_copied = (copies > 1) | is_ragged | ((copies < 0) & layouts.is_everywhere[layout])
-    return table[rows].with_columns(redundant_bytes=as_series(redundant)).filter(is_copied)
+        redundant[is_ragged] = _redundant_by_shard(geometry.take(np.flatnonzero(is_ragged)))
+    is_copied = (copies > 1) | is_ragged | ((copies == UNKNOWN) & geometry.is_everywhere)
+    return tensors(models)[rows].with_columns(redundant_bytes=as_series(redundant)).filter(is_copied)
+
+
+def _redundant_by_shard(geometry: Geometry) -> Array:
+    held = sum_by_list(geometry.shards(np.arange(len(geometry))).bytes, offsets_of(geometry.shard_count))
+    fits_int64 = times(geometry.global_bytes, geometry.shard_count) >= 0
+    return np.where(fits_int64, held - geometry.global_bytes, UNKNOWN)
+
+
+TENSORS = Table(
+    name="tensors",
+    doc="A row for each tensor, configuration and distinct placement.",
+    columns={
+        "tensor_id": pl.Int64,
+        **dict.fromkeys(["configuration", "node", "tensor", "role"], pl.String),
+        "index": pl.Int64,
+        "dtype": pl.String,
+        "shape": NUMBERS,
+        "shard_shape": NUMBERS,
+        "placement": pl.String,
+        **dict.fromkeys(["copies", "global_bytes", "shard_bytes"], pl.Int64),
+    },
+    query=tensors,
+)
+SHARDS = Table(
+    name="shards",
+    doc="A row for each piece on each device.",
+    columns={
+        **dict.fromkeys(["tensor_id", "partition", "device"], pl.Int64),
+        "start": NUMBERS,
+        "stop": NUMBERS,
+        "piece_bytes": pl.Int64,
+    },
+    query=shards,
+)
+REPLICATED = Table(
+    name="replicated",
+    doc="The weights and parameters that are held more than once, worst first.",
+    columns={**TENSORS.columns, "redundant_bytes": pl.Int64},
+    query=replicated,
+    worst_first="redundant_bytes",
+)

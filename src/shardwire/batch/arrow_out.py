@@ -12,6 +12,7 @@ from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Records
 from shardwire.columns.arrays import Array, bitmap_of, rows_holding
+from shardwire.columns.inner import arrow_strings, first_not_utf8, holds_text
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection
@@ -138,9 +139,9 @@ class Exporter:
                 return self.structs(values, valid, trail)
             values = encode_records(values, check_required=False)
         if isinstance(values, ByteRows):
-            if values._is_text and not trail[-1][1].checks_utf8 and (index := values._first_not_utf8()) is not None:
+            if holds_text(values) and not trail[-1][1].checks_utf8 and (index := first_not_utf8(values)) is not None:
                 raise ValueError(f"{trail.describe(index)} is not valid UTF-8, which Arrow's text must be")
-            return values._to_arrow(bitmap_of(valid))
+            return arrow_strings(values, bitmap_of(valid))
         data = np.packbits(values, bitorder="little") if values.dtype == bool else values
         return pa.Array.from_buffers(
             pa.from_numpy_dtype(values.dtype), len(values), [bitmap_of(valid), pa.py_buffer(data)]

@@ -2,35 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import chain, compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardwire.batch import casting
+from shardwire.batch.forms import Given, Lists, Members, Serialized
 from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import input_of, speaks_arrow
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
+from shardwire.columns.inner import as_ragged, take
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
 from shardwire.message.base import bridge_of, class_of
 from shardwire.message.values import OTHER_DESCRIPTOR, PARTIAL_REASON, checked_value
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Selection
-
-
-class Given(NamedTuple):
-    """A value for every row, and which of them count."""
-
-    values: Any
-    present: Array | None
-
-
-class Lists(NamedTuple):
-    """Like a `Ragged`, with values that are still to be checked."""
-
-    values: Any
-    offsets: Array
 
 
 def build_records(
@@ -68,9 +56,9 @@ def checked_oneofs(records: Records, prefix: str) -> Records:
 
 def build_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Stored:
     if comes_through_arrow(column):
-        from shardwire.batch.arrow_in import read_column
+        from shardwire.batch.arrow_columns import read_column
 
-        column = read_column(selection, field, column, path)
+        column = read_column(field, column, path)
     if field.repeated:
         lists = _as_lists(field, column, path)
         values, present = flat_column(selection, field, lists.values, path)
@@ -78,7 +66,7 @@ def build_column(selection: Selection, field: FieldSchema, column: Any, path: st
             raise ValueError(f"{path}: a list's elements cannot be absent, but element {present.argmin()} is")
         if len(values) != lists.offsets[-1]:
             raise ValueError(f"{path} takes {lists.offsets[-1]} values, not {len(values)}")
-        return Stored(Ragged._trusted(values, lists.offsets))
+        return Stored(as_ragged(values, lists.offsets))
     values, present = flat_column(selection, field, column, path)
     if present is None:
         present = np.ones(len(values), bool)
@@ -91,9 +79,7 @@ def build_column(selection: Selection, field: FieldSchema, column: Any, path: st
 
 
 def singular_messages(records: Records, present: Array) -> Stored:
-    return Stored(
-        Ragged._trusted(records if present.all() else records._take(np.flatnonzero(present)), offsets_of(present))
-    )
+    return Stored(as_ragged(records if present.all() else take(records, np.flatnonzero(present)), offsets_of(present)))
 
 
 def _as_lists(field: FieldSchema, column: Any, path: str) -> Ragged[Any] | Lists:
@@ -121,7 +107,11 @@ def _as_list(column: Any, path: str) -> list[Any]:
 def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Given:
     """A column with one value per row."""
     values, present = column if isinstance(column, Given) else (column, None)
-    if isinstance(values, np.ndarray) and values.dtype.kind not in "OSUT" and len(values):
+    if isinstance(values, Members):
+        values = build_records(selection.child(field), values.columns, values.length, f"{path}.")
+    elif isinstance(values, Serialized):
+        values = _decoded(selection.child(field), values.payloads, path)
+    elif isinstance(values, np.ndarray) and values.dtype.kind not in "OSUT" and len(values):
         if not field.is_number:
             raise TypeError(f"{path} takes {field.kind} values, not {values.dtype}")
         if np.ma.is_masked(values):
@@ -164,10 +154,14 @@ def _from_items(selection: Selection, field: FieldSchema, items: list[Any], path
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{path}: {error}") from None
 
 
-def _check_unknown(selection: Selection, values: Any, path: str) -> None:
+def _decoded(selection: Selection, payloads: Any, path: str) -> Records:
     try:
-        records, _ = decode_records(Selection.of(selection.schema), input_of(values))
+        return decode_records(selection, input_of(payloads))[0]
     except DecodeError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _check_unknown(selection: Selection, values: Any, path: str) -> None:
+    records = _decoded(Selection.of(selection.schema), values, path)
     if known := set(records.columns) - {UNKNOWN_FIELDS.name}:
         raise ValueError(f"{path} holds {min(known)}, a field that the type declares")

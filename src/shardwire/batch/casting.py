@@ -6,6 +6,7 @@ import numpy as np
 
 from shardwire.columns import Strings
 from shardwire.columns.arrays import Array, cast, frozen
+from shardwire.columns.inner import as_strings, first_not_utf8, holds_text
 from shardwire.message.values import checked_item
 from shardwire.schema import FieldSchema
 
@@ -52,13 +53,13 @@ def strings_of_list(field: FieldSchema, items: list[Any], path: str) -> Strings:
         strings = Strings.from_list(items)
     except UnicodeError:
         raise ValueError(f"{path}: the text is not valid UTF-8") from None
-    return Strings._trusted(strings.data, strings.offsets, field.kind == "string")
+    return as_strings(strings.data, strings.offsets, field.kind == "string")
 
 
 def cast_strings(field: FieldSchema, given: Any, path: str) -> Strings:
-    if given._is_text and field.kind != "string" and len(given.data):
+    if holds_text(given) and field.kind != "string" and len(given.data):
         raise TypeError(f"{path} takes bytes, not str")
-    strings = Strings._trusted(given.data, given.offsets, field.kind == "string")
-    if field.checks_utf8 and (row := strings._first_not_utf8()) is not None:
+    strings = as_strings(given.data, given.offsets, field.kind == "string")
+    if field.checks_utf8 and (row := first_not_utf8(strings)) is not None:
         raise ValueError(f"{path}: the text at index {row} is not valid UTF-8")
     return strings

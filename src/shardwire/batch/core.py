@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from shardwire.batch import editing, paths
-from shardwire.batch.building import Given, Lists, build_records
+from shardwire.batch import display, editing, paths
+from shardwire.batch.building import build_records
 from shardwire.batch.forks import require_polars_threads
+from shardwire.batch.forms import Given, Lists
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import MaskedStrings, Ragged, Records
 from shardwire.columns.arrays import Array, Rows, masked_numbers, row_number, selected_rows
+from shardwire.columns.inner import as_ragged, take
 from shardwire.extras import require
 from shardwire.message.base import Message, bridge_of, class_of
 from shardwire.schema import UNKNOWN_FIELDS, Selection, schema_of
@@ -131,10 +133,12 @@ class Batch:
 
     @property
     def type(self) -> type[Any]:
+        """The class of one row."""
         return class_of(self._records.selection.schema)
 
     @property
     def type_name(self) -> str:
+        """The type's full protobuf name."""
         return self._records.selection.schema.name
 
     @property
@@ -154,6 +158,7 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the columns take."""
         return self._records.nbytes
 
     def __len__(self) -> int:
@@ -171,16 +176,16 @@ class Batch:
             return paths.along(self._records, key, _public_column)
         row = row_number(key, len(self))
         if row is None:
-            return self._take(selected_rows(key, len(self)))
-        return self._take(slice(row, row + 1)).to_messages()[0]
+            return self._rows(selected_rows(key, len(self)))
+        return self._rows(slice(row, row + 1)).to_messages()[0]
 
     def has(self, path: str) -> Any:
         """Where a field is set: an array, or a `Ragged` of them if the path crosses a list."""
         return paths.along(self._records, path, Records.has)
 
-    def _take(self, rows: Rows) -> "Batch":
+    def _rows(self, rows: Rows) -> "Batch":
         present = None if self._present is None else self._present[rows]
-        return Batch(self._records._take(rows), self._validity.take(rows), present)
+        return Batch(take(self._records, rows), self._validity.take(rows), present)
 
     def to_messages(self) -> list[Any]:
         """A bad row is `None`."""
@@ -225,6 +230,7 @@ class Batch:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_polars(self) -> "pl.DataFrame":
+        """As `to_arrow`, for polars."""
         import polars as pl
 
         require_polars_threads()
@@ -235,14 +241,21 @@ class Batch:
         return self.to_arrow().to_pandas(types_mapper=require("pandas").ArrowDtype)
 
     def __repr__(self) -> str:
-        from shardwire.batch.display import as_text
-
-        return as_text(self)
+        return display.text_of_batch(self._records, self._validity.bad_rows, self._present)
 
     def _repr_html_(self) -> str:
-        from shardwire.batch.display import as_html
+        return display.html_of_batch(self._records, self._validity.bad_rows, self._present)
 
-        return as_html(self)
+
+def records_of(batch: Batch) -> Records:
+    """The columns behind a batch, for the rest of shardwire."""
+    return batch._records
+
+
+def type_name_of(batch: Batch) -> str:
+    if not isinstance(batch, Batch):
+        raise TypeError(f"expected a Batch, not {type(batch).__name__}")
+    return batch.type_name
 
 
 def _public_column(records: Records, field: Any) -> Any:
@@ -250,7 +263,7 @@ def _public_column(records: Records, field: Any) -> Any:
     if not field.is_message:
         return column
     if field.repeated:
-        return Ragged._trusted(Batch(column.values), column.offsets)
+        return as_ragged(Batch(column.values), column.offsets)
     return Batch(column, present=records.has(field))
 
 

@@ -1,23 +1,25 @@
 """How a batch shows itself. Only the first rows are looked at, and only the start of each."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from shardwire.columns import Ragged, Records, Strings
+from shardwire.columns.arrays import Array
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
 from shardwire.text import counted, html_table, start_of
-
-if TYPE_CHECKING:
-    from shardwire.batch.core import Batch
 
 _ROWS, _FIELDS, _ITEMS, _WIDTH = 5, 24, 8, 72
 
 
-def _title(batch: "Batch") -> str:
-    bad = int(batch._is_bad().sum()) if len(batch._validity.bad_rows) else 0
-    notes = [f"{bad:,} bad"] * bool(bad) + ["selected fields only"] * batch._records.selection.is_partial
-    return ", ".join([f"Batch of {len(batch):,} {batch.type_name}", *notes])
+def _title(records: Records, bad_rows: Array, present: Array | None) -> str:
+    """The gaps of a masked column are among the `bad_rows`, but nothing is wrong with them."""
+    words = [f"Batch of {len(records):,} {records.selection.schema.name}"]
+    if bad := len(bad_rows) if present is None else int(present[bad_rows].sum()):
+        words.append(f"{bad:,} bad")
+    if records.selection.is_partial:
+        words.append("selected fields only")
+    return ", ".join(words)
 
 
 def _kind(field: FieldSchema) -> str:
@@ -65,11 +67,10 @@ def _is_set(records: Records, field: FieldSchema, row: int) -> bool:
     return bool(values.offsets[row + 1] > values.offsets[row])
 
 
-def _cells(batch: "Batch", field: FieldSchema) -> list[str]:
-    bad_rows = batch._validity.bad_rows
-    cells = [_cell(batch._records, field, row) or "None" for row in range(min(len(batch), _ROWS))]
+def _cells(records: Records, field: FieldSchema, bad_rows: Array, present: Array | None) -> list[str]:
+    cells = [_cell(records, field, row) or "None" for row in range(min(len(records), _ROWS))]
     for row in bad_rows[: np.searchsorted(bad_rows, _ROWS)].tolist():
-        cells[row] = "<bad row>" if batch._present is None or batch._present[row] else "None"
+        cells[row] = "<bad row>" if present is None or present[row] else "None"
     return cells
 
 
@@ -77,19 +78,29 @@ def _more(count: int, noun: str) -> list[str]:
     return [f"and {counted(count, f'more {noun}')}"] if count > 0 else []
 
 
-def as_text(batch: "Batch") -> str:
-    fields = _shown_fields(batch._records)
-    names, kinds = (max(map(len, texts), default=0) for texts in ([f.name for f in fields], list(map(_kind, fields))))
-    more = ["…"] * (len(batch) > _ROWS)
-    lines = [
-        f"{f.name:{names}}  {_kind(f):{kinds}}  {start_of(', '.join(_cells(batch, f) + more), _WIDTH)}" for f in fields
-    ]
-    return "\n  ".join([_title(batch), *map(str.rstrip, lines), *_more(len(batch.fields) - len(fields), "field")])
+def _more_fields(records: Records, shown: list[FieldSchema]) -> list[str]:
+    declared = set(records.selection.fields) - {UNKNOWN_FIELDS.name}
+    return _more(len(declared) - len(shown), "field")
 
 
-def as_html(batch: "Batch") -> str:
-    fields = _shown_fields(batch._records)
-    columns = ([start_of(cell, _WIDTH) for cell in _cells(batch, field)] for field in fields)
-    rows = zip(range(min(len(batch), _ROWS)), *columns, strict=True)
-    left_out = _more(len(batch) - _ROWS, "row") + _more(len(batch.fields) - len(fields), "field")
-    return html_table(_title(batch), ["", *(f"{f.name}: {_kind(f)}" for f in fields)], rows, ", ".join(left_out))
+def text_of_batch(records: Records, bad_rows: Array, present: Array | None) -> str:
+    fields = _shown_fields(records)
+    name_width = max((len(field.name) for field in fields), default=0)
+    kind_width = max((len(_kind(field)) for field in fields), default=0)
+    lines = [_title(records, bad_rows, present)]
+    for field in fields:
+        cells = _cells(records, field, bad_rows, present)
+        if len(records) > _ROWS:
+            cells.append("…")
+        values = start_of(", ".join(cells), _WIDTH)
+        lines.append(f"{field.name:{name_width}}  {_kind(field):{kind_width}}  {values}".rstrip())
+    return "\n  ".join(lines + _more_fields(records, fields))
+
+
+def html_of_batch(records: Records, bad_rows: Array, present: Array | None) -> str:
+    fields = _shown_fields(records)
+    heading = ["", *(f"{field.name}: {_kind(field)}" for field in fields)]
+    columns = ([start_of(cell, _WIDTH) for cell in _cells(records, field, bad_rows, present)] for field in fields)
+    rows = zip(range(min(len(records), _ROWS)), *columns, strict=True)
+    left_out = _more(len(records) - _ROWS, "row") + _more_fields(records, fields)
+    return html_table(_title(records, bad_rows, present), heading, rows, ", ".join(left_out))

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwire.batch.building import (
-    Given,
-    Lists,
     build_column,
     checked_oneofs,
     comes_through_arrow,
     flat_column,
     singular_messages,
 )
+from shardwire.batch.forms import Given, Lists
 from shardwire.batch.paths import Place
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored, Strings
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of, take
 from shardwire.columns.distinct import distinct_rows, is_repeat
+from shardwire.columns.inner import as_ragged
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
 from shardwire.schema import FieldSchema
@@ -55,9 +55,9 @@ def _by_parent(place: Place, path: str, column: Any) -> Any:
     if place.offsets is None:
         return column
     if comes_through_arrow(column):
-        from shardwire.batch.arrow_in import read_nested
+        from shardwire.batch.arrow_columns import read_nested
 
-        column = read_nested(place.parents.selection, place.field, column, path)
+        column = read_nested(place.field, column, path)
     if isinstance(column, list) and column and isinstance(column[0], list | np.ndarray):
         column = Lists(list(chain.from_iterable(column)), offsets_of(lengths_of(column)))
     old = place.parents.get(place.field).values
@@ -114,7 +114,7 @@ def updated(place: Place, path: str, function: Callable[[Any], Any]) -> Stored:
     is_set = place.is_set()
     if field.repeated:
         new = _as_many(place, path, function(column.values), len(column.values))
-        return Stored(Ragged._trusted(new, column.offsets))
+        return Stored(as_ragged(new, column.offsets))
     old = column if is_set.all() else take(column, np.flatnonzero(is_set))
     new = _as_many(place, path, function(old), len(old))
     return build_column(selection, field, Given(spread(new, is_set), is_set), path)
@@ -125,9 +125,9 @@ def _as_many(place: Place, path: str, column: Any, count: int) -> Any:
     if np.isscalar(column) or column is None or getattr(column, "ndim", 1) == 0:
         raise TypeError(f"{path}: the function must return one value for each that it is given, not {column!r}")
     if comes_through_arrow(column):
-        from shardwire.batch.arrow_in import read_flat
+        from shardwire.batch.arrow_columns import read_flat
 
-        column = read_flat(selection, field, column, path)
+        column = read_flat(field, column, path)
     values, present = flat_column(selection, field, column, path)
     if len(values) != count:
         raise ValueError(f"{path}: the function was given {count} values, but returned {len(values)}")
@@ -167,7 +167,7 @@ def _edited_within(records: Records, name: str, edits: Edits, prefix: str) -> St
         assert present is not None
         return singular_messages(children, present)
     lists = records.lists(name)
-    edited = Ragged._trusted(apply_edits(lists.values, None, edits, prefix).records, lists.offsets)
+    edited = as_ragged(apply_edits(lists.values, None, edits, prefix).records, lists.offsets)
     if field.is_map and "key" in edits:
         _check_keys_differ(edited, prefix)
     return Stored(edited)

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, frozen, rows_holding
+from shardwire.columns.inner import as_ragged
 from shardwire.columns.records import spread
 from shardwire.schema import FieldSchema
 
@@ -44,8 +45,8 @@ class Place(NamedTuple):
         if self.offsets is None:
             return column
         if isinstance(column, Ragged):
-            return Ragged._trusted(column.values, _within(column.offsets, self.offsets))
-        return Ragged._trusted(column, self.offsets)
+            return as_ragged(column.values, _within(column.offsets, self.offsets))
+        return as_ragged(column, self.offsets)
 
     def row_of(self, parent: int) -> int:
         return parent if self.offsets is None else int(rows_holding(self.offsets, parent))

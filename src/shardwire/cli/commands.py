@@ -5,26 +5,29 @@ from pathlib import Path
 import click
 import polars as pl
 
-from shardwire.analysis.diff import NotComparableError, diff
+from shardwire.analysis.diff import NotComparableError, differences
+from shardwire.analysis.findings import FINDINGS
 from shardwire.analysis.gates import failed_gates
-from shardwire.analysis.inventory import Inventory
-from shardwire.analysis.schemas import TABLES
+from shardwire.analysis.placement import place
+from shardwire.analysis.scan_result import ScanResult
+from shardwire.analysis.scanning import scan_paths
+from shardwire.analysis.tables import FILES, bounded_tables, public_tables
 from shardwire.cli import output
-from shardwire.cli.main import FAILED, WRONG_CALL
 from shardwire.cli.progress import progress
 from shardwire.cli.report import print_report, print_unread, unread_remarks
+from shardwire.cli.status import FAILED, WRONG_CALL
 from shardwire.files import replacing
-from shardwire.placement.place import place
-from shardwire.sources.phases import survey
+from shardwire.formats.declarations import Options
+from shardwire.formats.registry import FORMATS
 from shardwire.text import byte_size, counted, printable
 
 _FINDINGS_OF_A_RULE = 10  # in one file
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
-def _read(paths: tuple[str, ...], dims: dict[str, int], phases: str = "last") -> Inventory:
+def _read(paths: tuple[str, ...], dims: dict[str, int], phases: str = "last") -> ScanResult:
     with progress("Reading") as track:
-        return Inventory.read(survey(paths, phases), dims, lambda files: track(files, len(files)))
+        return scan_paths(paths, Options.of(dims, phases), lambda files: track(files, len(files)))
 
 
 def _status(files: pl.DataFrame, names_broken: bool) -> int:
@@ -38,9 +41,8 @@ def _status(files: pl.DataFrame, names_broken: bool) -> int:
         files.sort(pl.col("kind").is_null(), maintain_order=True).select("file", "detail").head(5).rows()
     ):
         output.remark(f"{path}: {detail}")
-    output.remark(
-        f"Error: no model to read among {counted(len(files), 'file')}. XLA needs --xla_dump_hlo_as_proto to dump one."
-    )
+    advice = [each.advice for each in FORMATS if each.advice]
+    output.remark(" ".join([f"Error: no model to read among {counted(len(files), 'file')}.", *advice]))
     return WRONG_CALL
 
 
@@ -53,23 +55,26 @@ def run_report(
     table: str | None,
     form: str,
 ) -> int:
-    inventory = _read(paths, dims, phases)
+    tables = public_tables()
+    if table is not None and table not in tables:
+        raise click.BadParameter(f"{printable(table)} is not one of {', '.join(tables)}", param_hint="--table")
+    result = _read(paths, dims, phases)
     is_for_people = form == "table" and table is None
-    status = _status(inventory.files(), not is_for_people)
+    status = _status(result.table(FILES), not is_for_people)
     if is_for_people:
         if status != WRONG_CALL:
-            print_report(inventory, top, shows_all)
+            print_report(result, top, shows_all)
         return status
-    _remark_on_unread(inventory)
+    _remark_on_unread(result)
     if table is not None or form == "csv":
-        output.print_table(getattr(inventory, table or "tensors")(), form)
+        output.print_table(result.table(tables[table or "tensors"]), form)
     else:
-        click.echo(output.as_json_object({name: getattr(inventory, name)() for name in TABLES}))
+        click.echo(output.as_json_object({name: result.table(each) for name, each in bounded_tables().items()}))
     return status
 
 
-def _remark_on_unread(inventory: Inventory) -> None:
-    for text in unread_remarks(inventory):
+def _remark_on_unread(result: ScanResult) -> None:
+    for text in unread_remarks(result):
         output.remark(text)
 
 
@@ -82,17 +87,19 @@ def run_check(
     shows_all: bool,
     form: str,
 ) -> int:
-    inventory = _read(paths, dims, phases)
-    if (status := _status(inventory.files(), False)) == WRONG_CALL:
+    result = _read(paths, dims, phases)
+    if (status := _status(result.table(FILES), False)) == WRONG_CALL:
         return status
-    findings = pl.concat([inventory.findings(), failed_gates(inventory, max_replicated_percent, max_device_bytes)])
+    findings = pl.concat([result.table(FINDINGS), failed_gates(result, max_replicated_percent, max_device_bytes)])
     if form == "table":
         _print_findings(findings, shows_all)
-        print_unread(inventory)
+        print_unread(result)
         counts = ", ".join(counted(int((findings["severity"] == severity).sum()), severity) for severity in _COLOURS)
-        output.line(f"{counts} in {counted(int((inventory.files()['status'] != 'skipped').sum()), 'file')}", bold=True)
+        output.line(
+            f"{counts} in {counted(int((result.table(FILES)['status'] != 'skipped').sum()), 'file')}", bold=True
+        )
     else:
-        _remark_on_unread(inventory)
+        _remark_on_unread(result)
         output.print_table(findings, form)
     return FAILED if (findings["severity"] == "error").any() else 0
 
@@ -104,7 +111,9 @@ def _print_findings(findings: pl.DataFrame, shows_all: bool) -> None:
         for of_rule in by_severity.partition_by("rule", maintain_order=True):
             most = len(of_rule) if shows_all else 3 if of_rule["severity"][0] == "note" else _FINDINGS_OF_A_RULE
             for row in of_rule.head(most).iter_rows(named=True):
-                parts = ["configuration", *["node"] * (row["node"] != row["tensor"]), "tensor"]
+                parts = (
+                    ["configuration", "tensor"] if row["node"] == row["tensor"] else ["configuration", "node", "tensor"]
+                )
                 where = ", ".join(f"{part} {row[part]}" for part in parts if row[part])
                 text = ": ".join(filter(None, [row["rule"], where, row["message"]]))
                 output.labelled(f"  {row['severity']:9}", text, fg=_COLOURS[row["severity"]])
@@ -115,14 +124,14 @@ def _print_findings(findings: pl.DataFrame, shows_all: bool) -> None:
 
 def run_diff(old: str, new: str, dims: dict[str, int], form: str) -> int:
     sides = [_read((path,), dims) for path in (old, new)]
-    if status := max(_status(side.files(), True) for side in sides):
+    if status := max(_status(side.table(FILES), True) for side in sides):
         return status
     try:
-        changes = diff(sides[0], sides[1])
+        changes = differences(*sides)
     except NotComparableError as error:
         raise click.UsageError(printable(str(error))) from None
-    for inventory in sides:
-        _remark_on_unread(inventory)
+    for result in sides:
+        _remark_on_unread(result)
     if form != "table":
         output.print_table(changes, form)
         return FAILED if len(changes) else 0
@@ -162,14 +171,13 @@ def run_show(sharding: str, shape: list[int], devices: int | None, plot: str | N
 def run_export(
     paths: tuple[str, ...], to: str, dims: dict[str, int], phases: str, scheduler: str | None, form: str
 ) -> int:
-    from shardwire.datasets.export import write_datasets
+    from shardwire.analysis.export.writing import write_datasets
 
     with progress("Writing") as track:
         files = write_datasets(paths, to, dims, phases, scheduler, track)
     if form == "table":
-        output.line(
-            f"Wrote {len(TABLES)} tables of {counted(int((files['status'] == 'ok').sum()), 'model file')} to {to}"
-        )
+        read = counted(int((files["status"] == "ok").sum()), "model file")
+        output.line(f"Wrote {len(bounded_tables())} tables of {read} to {to}")
     else:
         output.print_table(files, form)
     return _status(files, True)

@@ -9,25 +9,26 @@ from typing import Any
 import click
 import polars as pl
 
+from shardwire.analysis.extract import extract
 from shardwire.batch.core import Batch
 from shardwire.batch.functions import concat, decode, encode
 from shardwire.batch.streams import open_stream, read_delimited
 from shardwire.cli import output
 from shardwire.cli.framing import is_stream
-from shardwire.cli.main import FAILED
 from shardwire.cli.progress import progress
+from shardwire.cli.status import FAILED
 from shardwire.compression import DAMAGE
 from shardwire.extras import require
+from shardwire.formats.loading import recognizer_of
+from shardwire.formats.registry import FORMATS
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
 from shardwire.message import Message
 from shardwire.protos import onnx, tensorflow, xla
 from shardwire.schema import Selection, schema_of
-from shardwire.sources import kinds
-from shardwire.sources.extract import extract
-from shardwire.sources.finding import ModelFile
-from shardwire.sources.names import path_text
-from shardwire.sources.signatures import Head
-from shardwire.text import printable
+from shardwire.sources.contents import Head
+from shardwire.sources.file import ModelFile, UnreadableError
+from shardwire.sources.source import LocalFile
+from shardwire.text import path_text, printable
 
 _SHOWN_ROWS = 40
 _SAMPLE = 1 << 20
@@ -131,12 +132,9 @@ def _opened(path: str) -> Iterator[Any]:
 def _is_model(kind: Any, path: str, head: Head) -> bool:
     """Whether the type sits somewhere inside what the file holds."""
     try:
-        form = kinds.format_of(ModelFile(0, path, True), head)
-    except kinds.UnreadableError as error:
+        encoding = recognizer_of(FORMATS).encoding_of(ModelFile(0, path, LocalFile(path), is_named=True), head)
+    except UnreadableError as error:
         raise ValueError(str(error)) from None
-    return (
-        form is not None
-        and not form.is_text
-        and form.root is not kind
-        and schema_of(kind) in schema_of(form.root).reachable
-    )
+    if encoding is None or encoding.load or encoding.message is kind:
+        return False
+    return schema_of(kind) in encoding.selection.schema.reachable

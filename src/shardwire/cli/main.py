@@ -13,13 +13,9 @@ from typing import Any
 import click
 
 import shardwire
+from shardwire.cli.status import FAILED, INTERRUPTED, WRONG_CALL
 from shardwire.files import Blocking
 from shardwire.text import printable
-
-FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
-_TABLES = (
-    "files tensors shards memory replicated splits clusters clustering findings collectives reshards stages".split()
-)
 
 
 def _dims(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
@@ -94,12 +90,7 @@ def cli() -> None:
 @_phases
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Rows in each list. By default up to 5.")
 @_all(help="Show each of many models, and not only the heaviest.")
-@click.option(
-    "--table",
-    type=click.Choice(_TABLES),
-    metavar="NAME",
-    help=f"Print one table: {', '.join(_TABLES)}. CSV gives tensors by default.",
-)
+@click.option("--table", metavar="NAME", help="Print one table, such as files or memory. CSV gives tensors by default.")
 @_format
 def report(**options: Any) -> int:
     """Bytes per device, large and replicated tensors, communication and clusters.

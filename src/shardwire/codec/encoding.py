@@ -10,6 +10,7 @@ from shardwire.codec.errors import EncodeError
 from shardwire.codec.tree import Tree
 from shardwire.codec.workspace import Workspace
 from shardwire.columns import Payloads, Records
+from shardwire.columns.inner import as_payloads
 from shardwire.kernels.encode.block import encode_block
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
 
@@ -61,4 +62,4 @@ def encode_records(
 ) -> Payloads:
     """With `framed`, each payload starts with its length."""
     ((*_, offsets, data),) = pipeline.run(_Encoding(records, packed, framed, check_required), threads)
-    return Payloads._trusted(data, offsets)
+    return as_payloads(data, offsets)

@@ -57,7 +57,7 @@ def run(task: Task, threads: int | None) -> list[Node]:
             if task.is_done:
                 break
             if threads != 1 and (count := _thread_count(threads, blocks, task.progress)) > 1:
-                _Crew(task, output, count).run(workspace)
+                _WorkerPool(task, output, count).run(workspace)
                 break
             _next_block(task, workspace)
             blocks += 1
@@ -81,7 +81,7 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Crew:
+class _WorkerPool:
     """Threads that live for one call, so that none is missing after a fork."""
 
     def __init__(self, task: Task, output: Output, count: int) -> None:
@@ -94,7 +94,7 @@ class _Crew:
         self._failure: BaseException | None = None
 
     def run(self, workspace: Workspace) -> None:
-        helpers = [threading.Thread(target=self._help, args=(seat,)) for seat in range(1, len(self._transferring))]
+        helpers = [threading.Thread(target=self._help, args=(worker,)) for worker in range(1, len(self._transferring))]
         try:
             for helper in helpers:
                 helper.start()
@@ -106,11 +106,11 @@ class _Crew:
         if self._failure is not None:
             raise self._failure
 
-    def _help(self, seat: int) -> None:
+    def _help(self, worker: int) -> None:
         try:
             workspace = borrow(self._task.plan)
             try:
-                self._work(seat, workspace)
+                self._work(worker, workspace)
             finally:
                 workspace.give_back()
         except BaseException as failure:
@@ -121,7 +121,7 @@ class _Crew:
             self._failure = self._failure or failure
             self._turn.notify_all()
 
-    def _work(self, seat: int, workspace: Workspace) -> None:
+    def _work(self, worker: int, workspace: Workspace) -> None:
         task, output = self._task, self._output
         while True:
             with self._claiming:
@@ -143,7 +143,7 @@ class _Crew:
                             with lock:
                                 pass
                         output.grow_and_reserve(workspace, progress)
-                    until_transferred.enter_context(self._transferring[seat])
+                    until_transferred.enter_context(self._transferring[worker])
                     self._accepted += 1
                     self._turn.notify_all()
                 output.transfer(workspace)

@@ -10,6 +10,7 @@ from shardwire.codec.plan import Plan
 from shardwire.codec.workspace import Workspace
 from shardwire.columns import Ragged, Records, Stored, Strings
 from shardwire.columns.arrays import Array, address, rows_holding
+from shardwire.columns.inner import as_ragged, as_strings
 from shardwire.kernels import tables
 from shardwire.kernels.structs import array_of
 from shardwire.schema import FieldSchema
@@ -54,13 +55,13 @@ def assemble(plan: Plan, nodes: list[Node]) -> Records:
                 columns = {name: Stored(stored.values) for name, stored in columns.items()}
             values = Records(selection, count, columns)
             if parent != tables.NONE:
-                values = Ragged._trusted(values, offsets)
+                values = as_ragged(values, offsets)
         elif field.is_number:
-            values = Ragged._trusted(data, offsets) if field.repeated else data
+            values = as_ragged(data, offsets) if field.repeated else data
         elif data is None:
-            values = Ragged._trusted(children[index][field.name].values, offsets)
+            values = as_ragged(children[index][field.name].values, offsets)
         else:
-            values = Strings._trusted(data, offsets, field.kind == "string")
+            values = as_strings(data, offsets, field.kind == "string")
         children.setdefault(parent, {})[field.name] = Stored(values, present)
     root: Records = values
     return root
@@ -97,7 +98,7 @@ class Tree:
             if field.required and self._check_required:
                 self._require(parent, field, records.has(field))
             if is_entry and field.is_message:  # Both halves of an entry are always written.
-                stored = Stored(Ragged._trusted(records.read(field), np.arange(records.length + 1)))
+                stored = Stored(as_ragged(records.read(field), np.arange(records.length + 1)))
             elif name in records.columns or (is_entry and field.tracks_presence):
                 stored = records.get(field)
             else:

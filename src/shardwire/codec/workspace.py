@@ -8,14 +8,29 @@ import numpy as np
 
 from shardwire.codec.plan import Plan
 from shardwire.columns.arrays import Array, address, frozen
-from shardwire.kernels import tables
+from shardwire.kernels import cpython, tables
 from shardwire.kernels.decode.load import MAX_BLOCK_SIZE, MAX_ROWS
-from shardwire.kernels.decode.wire import AHEAD, REACH
+from shardwire.kernels.decode.wire import AHEAD, PAIR_SIZE, TAIL_SIZE
+from shardwire.kernels.lanes import WIDTH
+from shardwire.kernels.objects.make import MEMO_SIZE
 from shardwire.kernels.scratch import ScratchFullError
 
 Result = TypeVar("Result")
 
 _REGIONS = ("results", "work", "pending", "table", "faults")
+_FIXED_SCRATCH = {
+    "tail": TAIL_SIZE,
+    "rows": MAX_ROWS * tables.SPAN_SIZE,
+    "staging": MAX_BLOCK_SIZE,
+    "group_stack": tables.MAX_DEPTH * tables.INT32_SIZE,
+    "ahead": AHEAD * PAIR_SIZE,
+    "long_varints": (AHEAD + WIDTH) * PAIR_SIZE,
+    "long_varint_places": AHEAD * tables.INT32_SIZE,
+    "buffer": ctypes.sizeof(cpython.Buffer),
+    "dict_cursor": ctypes.sizeof(cpython.DictCursor),
+    "text_size": tables.INT64_SIZE,
+    "memo": MEMO_SIZE,
+}
 _FIRST_SIZE = 1 << 22  # Only the pages that get used cost anything.
 _KEPT_SIZE = 1 << 24  # A larger region is given back to the system after the call.
 _MAX_IDLE = 8
@@ -38,11 +53,7 @@ class Workspace:
             self._resize(name, _FIRST_SIZE)
         self.results, self.table, self.faults = (self._regions[name] for name in ("results", "table", "faults"))
         self.job = tables.Job(
-            tail=self._allocate("tail", 2 * REACH),
-            rows=self._allocate("rows", MAX_ROWS * tables.SPAN_SIZE),
-            group_stack=self._allocate("group_stack", 4 * tables.MAX_DEPTH),
-            ahead=self._allocate("ahead", 20 * AHEAD),
-            staging=self._allocate("staging", MAX_BLOCK_SIZE),
+            **{name: self._allocate(name, size) for name, size in _FIXED_SCRATCH.items()},
             **{name: ctypes.addressof(region) for name, region in self._regions.items()},
         )
         self.address = ctypes.addressof(self.job)

@@ -11,6 +11,7 @@ from shardwire.kernels.assumptions import ARRAY_DATA_OFFSET
 from shardwire.kernels.strings import gather_ranges
 
 Array = NDArray[Any]
+NO_ROW = -1
 Rows = slice | Array  # a slice with a step of 1 and its bounds in range, or int64 row numbers in range
 
 
@@ -102,7 +103,7 @@ def selected_rows(key: Any, length: int) -> Rows:
 
 
 def take_lists(values: Any, offsets: Array, rows: Rows) -> tuple[Any, Array]:
-    """The values and offsets of some rows. The values are an array or any column with `_take`."""
+    """The values and offsets of some rows. The values are an array or any column with `_rows`."""
     if isinstance(rows, slice):
         ends = offsets[rows.start : rows.stop + 1]
         return take(values, slice(int(ends[0]), int(ends[-1]))), frozen(ends - ends[0])
@@ -130,7 +131,7 @@ def masked_numbers(numbers: Array, is_absent: Array) -> Array:
 def take(values: Any, rows: Rows) -> Any:
     if isinstance(values, np.ma.MaskedArray):
         return masked_numbers(take(values.data, rows), np.ma.getmaskarray(values)[rows])
-    return frozen(values[rows]) if isinstance(values, np.ndarray) else values._take(rows)
+    return frozen(values[rows]) if isinstance(values, np.ndarray) else values._rows(rows)
 
 
 def positions_in_lists(offsets: Array) -> Array:
@@ -159,3 +160,26 @@ def steps_within(sizes: Array, limit: int) -> Iterator[slice]:
         stop = max(int(rows_holding(reached, reached[first] + limit)), first + 1)
         yield slice(first, stop)
         first = stop
+
+
+def take_or(values: Array, rows: Array, fill: Any) -> Array:
+    """`values[rows]`, with `fill` where a row is `NO_ROW`."""
+    return np.append(values, fill)[rows]
+
+
+def first_rows(groups: Array, count: int, among: Array | None = None) -> Array:
+    """For each group number below `count`, its first row (of those `among`), or `NO_ROW`."""
+    rows = np.arange(len(groups)) if among is None else np.flatnonzero(among)
+    firsts = np.full(count, len(groups))
+    np.minimum.at(firsts, groups[rows], rows)
+    return np.where(firsts < len(groups), firsts, NO_ROW)
+
+
+def any_by_group(groups: Array, mask: Array, count: int) -> Array:
+    """For each group number below `count`, whether the mask is true of any of its rows."""
+    return np.bincount(groups[mask], minlength=count) > 0
+
+
+def positions_in_groups(groups: Array) -> Array:
+    """Each row's place in its group. The group numbers must not fall."""
+    return positions_in_lists(offsets_of(np.bincount(groups)))

@@ -24,7 +24,7 @@ def distinct_rows(rows: ByteRows, salts: Array | None = None) -> tuple[Array, Ar
 def distinct_values(*columns: Array) -> tuple[Array, Array]:
     """`distinct_rows`, for rows of integers."""
     rows = np.column_stack(columns).astype(np.int64, copy=False)
-    return distinct_rows(Payloads._trusted(rows.ravel().view(np.uint8), 8 * len(columns) * np.arange(len(rows) + 1)))
+    return distinct_lists(rows.ravel(), len(columns) * np.arange(len(rows) + 1))
 
 
 def pair_keys(rows: Array, values: Array) -> Array:
@@ -44,3 +44,15 @@ def is_repeat(rows: Array, values: Array) -> Array:
     if (ordered[1:] == ordered[:-1]).any():
         repeats[np.argsort(keys, kind="stable")[1:]] = ordered[1:] == ordered[:-1]
     return repeats
+
+
+def distinct_lists(values: Array, offsets: Array, salts: Array | None = None) -> tuple[Array, Array]:
+    """`distinct_rows`, for lists of int64."""
+    return distinct_rows(Payloads._unchecked(values.view(np.uint8), values.itemsize * offsets), salts)
+
+
+def is_among(wanted: Array, known: Array) -> Array:
+    """`np.isin` for numbers from 0 up, without its hashing."""
+    ordered = np.sort(np.append(known, -1))
+    is_found: Array = ordered[np.searchsorted(ordered, wanted, "right") - 1] == wanted
+    return is_found

@@ -30,7 +30,7 @@ _ABSENT = "a list's elements cannot be masked or null, unless all values are one
 
 def _own(values: Any) -> Any:
     """Columns are immutable already. Anything else is copied."""
-    if hasattr(values, "_take"):
+    if hasattr(values, "_rows"):
         return values
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
         return masked_numbers(_own(values.data), np.ma.getmaskarray(values).copy())
@@ -99,7 +99,7 @@ class Ragged(Generic[Values]):
         self._offsets = checked_offsets(offsets, len(self._values))
 
     @classmethod
-    def _trusted(cls, values: Any, offsets: Array) -> "Ragged[Any]":
+    def _unchecked(cls, values: Any, offsets: Array) -> "Ragged[Any]":
         ragged = cls.__new__(cls)
         ragged._values, ragged._offsets = values, offsets
         return ragged
@@ -122,21 +122,24 @@ class Ragged(Generic[Values]):
             values = frozen(values)
         elif dtype is not None:
             raise TypeError(f"dtype is for numbers, and cannot be {np.dtype(dtype)}")
-        return cls._trusted(values, offsets_of(lengths_of(rows)))
+        return cls._unchecked(values, offsets_of(lengths_of(rows)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ragged, (self._values, self._offsets)
 
     @property
     def values(self) -> Values:
+        """The values of all rows, end to end."""
         return self._values
 
     @property
     def offsets(self) -> Array:
+        """Row i is `values[offsets[i] : offsets[i + 1]]`."""
         return self._offsets
 
     @property
     def lengths(self) -> Array:
+        """The number of values in each row."""
         return np.diff(self._offsets)
 
     @property
@@ -146,18 +149,19 @@ class Ragged(Generic[Values]):
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the values and the offsets take."""
         return int(self._values.nbytes) + self._offsets.nbytes  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def _take(self, rows: Rows) -> "Ragged[Values]":
-        return self._trusted(*take_lists(self._values, self._offsets, rows))
+    def _rows(self, rows: Rows) -> "Ragged[Values]":
+        return self._unchecked(*take_lists(self._values, self._offsets, rows))
 
     def __getitem__(self, key: Any) -> Any:
         row = row_number(key, len(self))
         if row is None:
-            return self._take(selected_rows(key, len(self)))
+            return self._rows(selected_rows(key, len(self)))
         return take(self._values, slice(*self._offsets[row : row + 2].tolist()))
 
     def __iter__(self) -> Iterator[Values]:
@@ -178,7 +182,7 @@ class Ragged(Generic[Values]):
         if not isinstance(self._values, np.ma.MaskedArray):
             return self
         kept_before = offsets_of(~_gaps(self._values))
-        return self._trusted(self._values.compressed(), kept_before[self._offsets])
+        return self._unchecked(self._values.compressed(), kept_before[self._offsets])
 
     def _reduce(self, operation: np.ufunc, empty: int) -> np.ma.MaskedArray[Any, Any]:
         """Masked where a row has no values, with `empty` under the mask."""
@@ -190,22 +194,27 @@ class Ragged(Generic[Values]):
         return np.ma.MaskedArray(result, ~is_filled)
 
     def sum(self) -> Array:
+        """Of each row; 0 where it is empty."""
         return np.asarray(self._reduce(np.add, 0))
 
     def prod(self) -> Array:
+        """Of each row; 1 where it is empty."""
         return np.asarray(self._reduce(np.multiply, 1))
 
     def min(self) -> np.ma.MaskedArray[Any, Any]:
+        """Of each row; masked where it is empty."""
         return self._reduce(np.minimum, 0)
 
     def max(self) -> np.ma.MaskedArray[Any, Any]:
+        """Of each row; masked where it is empty."""
         return self._reduce(np.maximum, 0)
 
     def contains(self, value: Any) -> Array:
+        """For each row, whether it has this value."""
         if np.ndim(value):
             raise TypeError("contains takes one value")
         values = self._values if isinstance(self._values, Strings) else _as_numbers(self._values)
-        return np.asarray(self._trusted(values == value, self._offsets)._reduce(np.logical_or, False))
+        return np.asarray(self._unchecked(values == value, self._offsets)._reduce(np.logical_or, False))
 
     def to_padded(self, fill: Any = 0) -> Array:
         """A matrix as wide as the longest row. `fill` also stands in gaps, and widens the type if it needs that."""
@@ -222,6 +231,7 @@ class Ragged(Generic[Values]):
         return np.ma.MaskedArray(padded, ~is_filled) if is_masked else padded
 
     def to_list(self) -> list[list[Any]]:
+        """As Python's lists."""
         values: Any = self._values
         flat = values.tolist() if isinstance(values, np.ndarray) else values.to_list()
         ends = self._offsets.tolist()

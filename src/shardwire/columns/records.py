@@ -50,9 +50,9 @@ class Records:
         elif field.is_number:
             values = _zeros(length, field.dtype)
         else:
-            values = Strings._trusted(_zeros(0, np.uint8), _zeros(length + 1, np.int64), field.kind == "string")
+            values = Strings._unchecked(_zeros(0, np.uint8), _zeros(length + 1, np.int64), field.kind == "string")
         if field.repeated or field.is_message:
-            return Stored(Ragged._trusted(values, _zeros(self.length + 1, np.int64)))
+            return Stored(Ragged._unchecked(values, _zeros(self.length + 1, np.int64)))
         has_mask = field.tracks_presence and not self.selection.schema.is_map_entry
         return Stored(values, _zeros(length, bool) if has_mask else None)
 
@@ -75,7 +75,7 @@ class Records:
         if field.is_number:
             return frozen(np.where(present, values, field.dtype.type(field.default)))
         with_default = concatenate([values, Strings.from_list([field.default])])
-        return with_default._take(np.where(present, np.arange(self.length), self.length))
+        return with_default._rows(np.where(present, np.arange(self.length), self.length))
 
     def __getitem__(self, name: str) -> Any:
         return self.read(self.selection.field(name))
@@ -94,7 +94,7 @@ class Records:
     def only(self, *names: str) -> "Records":
         return self.without(*(set(self.columns) - set(names)))
 
-    def _take(self, rows: Rows) -> "Records":
+    def _rows(self, rows: Rows) -> "Records":
         columns = {
             name: Stored(take(values, rows), None if present is None else take(present, rows))
             for name, (values, present) in self.columns.items()
@@ -130,13 +130,15 @@ def spread(column: Any, mask: Array) -> Any:
         return Records(column.selection, len(mask), columns)
     offsets = frozen(column.offsets[offsets_of(mask)])
     if isinstance(column, Strings):
-        return Strings._trusted(column.data, offsets, column.is_text)
-    return Ragged._trusted(column.values, offsets)
+        return Strings._unchecked(column.data, offsets, column.is_text)
+    return Ragged._unchecked(column.values, offsets)
 
 
 def concatenate(columns: Sequence[Any]) -> Any:
     """Joins columns of one kind, end to end."""
     first = columns[0]
+    if len(columns) == 1:
+        return first
     if isinstance(first, np.ndarray):
         return frozen(np.concatenate(columns))
     if isinstance(first, Records):
@@ -147,5 +149,5 @@ def concatenate(columns: Sequence[Any]) -> Any:
         return Records(first.selection, sum(map(len, columns)), joined)
     offsets = offsets_of(np.concatenate([column.lengths for column in columns]))
     if isinstance(first, Strings):
-        return Strings._trusted(concatenate([column.data for column in columns]), offsets, first.is_text)
-    return Ragged._trusted(concatenate([column.values for column in columns]), offsets)
+        return Strings._unchecked(concatenate([column.data for column in columns]), offsets, first.is_text)
+    return Ragged._unchecked(concatenate([column.values for column in columns]), offsets)

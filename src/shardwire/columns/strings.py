@@ -49,27 +49,30 @@ class ByteRows:
         self._is_text = is_text
 
     @classmethod
-    def _trusted(cls, data: Array, offsets: Array, is_text: bool = False) -> Self:
+    def _unchecked(cls, data: Array, offsets: Array, is_text: bool = False) -> Self:
         rows = cls.__new__(cls)
         rows._data, rows._offsets, rows._is_text = data, offsets, is_text
         return rows
 
     @classmethod
     def from_list(cls, items: Iterable[str | bytes]) -> Self:
+        """From a list of Python's strings or bytes."""
         items = list(items)
         encoded = list(map(as_bytes, items))
         is_text = issubclass(cls, Strings) and (not items or any(isinstance(item, str) for item in items))
-        return cls._trusted(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths_of(encoded)), is_text)
+        return cls._unchecked(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths_of(encoded)), is_text)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self._data, self._offsets, self._is_text)
 
     @property
     def data(self) -> Array:
+        """The bytes of all rows, end to end."""
         return self._data
 
     @property
     def offsets(self) -> Array:
+        """Row i is `data[offsets[i] : offsets[i + 1]]`."""
         return self._offsets
 
     @property
@@ -79,13 +82,14 @@ class ByteRows:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the data and the offsets take."""
         return self._data.nbytes + self._offsets.nbytes
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def _take(self, rows: Rows) -> Self:
-        return self._trusted(*take_lists(self._data, self._offsets, rows), self._is_text)
+    def _rows(self, rows: Rows) -> Self:
+        return self._unchecked(*take_lists(self._data, self._offsets, rows), self._is_text)
 
     @overload
     def __getitem__(self, key: int) -> Any: ...
@@ -93,7 +97,7 @@ class ByteRows:
     def __getitem__(self, key: slice | Array | list[int] | list[bool]) -> Self: ...
     def __getitem__(self, key: Any) -> Any:
         row = row_number(key, len(self))
-        return self._take(selected_rows(key, len(self))) if row is None else self._items(row, 1)[0]
+        return self._rows(selected_rows(key, len(self))) if row is None else self._items(row, 1)[0]
 
     def _items(self, first: int, count: int) -> list[Any]:
         items: list[Any] = []
@@ -168,6 +172,7 @@ class Strings(ByteRows):
 
     @property
     def is_text(self) -> bool:
+        """Whether a row reads as `str`, and not as `bytes`."""
         return self._is_text
 
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
@@ -180,7 +185,7 @@ class Strings(ByteRows):
             raise ValueError(f"cannot compare {len(self)} strings with {len(strings)}")
         equal: Array = self.lengths == strings.lengths
         rows = np.flatnonzero(equal)
-        ours, theirs = self._take(rows), strings._take(rows)
+        ours, theirs = self._rows(rows), strings._rows(rows)
         differences = np.flatnonzero(ours._data != theirs._data)
         equal[rows[rows_holding(ours._offsets, differences)]] = False
         return np.ma.MaskedArray(equal, strings.mask) if isinstance(strings, MaskedStrings) else equal
@@ -189,6 +194,7 @@ class Strings(ByteRows):
         return ~(self == other)
 
     def isin(self, choices: Iterable[str | bytes]) -> Array:
+        """For each row, whether it is one of these."""
         if isinstance(choices, str | bytes):
             raise TypeError("isin takes several strings: use == for one")
         wanted = Strings.from_list(choices)
@@ -196,9 +202,9 @@ class Strings(ByteRows):
         found = np.zeros(len(self), bool)
         for length in np.unique(wanted_lengths).tolist():
             rows = np.flatnonzero(lengths == length)
-            candidates = wanted._take(np.flatnonzero(wanted_lengths == length))._data
+            candidates = wanted._rows(np.flatnonzero(wanted_lengths == length))._data
             kind = f"S{length}"
-            found[rows] = length == 0 or np.isin(self._take(rows)._data.view(kind), candidates.view(kind))
+            found[rows] = length == 0 or np.isin(self._rows(rows)._data.view(kind), candidates.view(kind))
         return found
 
 
@@ -210,7 +216,7 @@ class MaskedStrings(Strings):
 
     @classmethod
     def of(cls, strings: Strings, is_absent: Array) -> Self:
-        masked = cls._trusted(strings.data, strings.offsets, strings.is_text)
+        masked = cls._unchecked(strings.data, strings.offsets, strings.is_text)
         masked._mask = frozen(is_absent)
         return masked
 
@@ -225,10 +231,10 @@ class MaskedStrings(Strings):
     @property
     def unmasked(self) -> Strings:
         """The column with its default in the gaps."""
-        return Strings._trusted(self._data, self._offsets, self._is_text)
+        return Strings._unchecked(self._data, self._offsets, self._is_text)
 
-    def _take(self, rows: Rows) -> Self:
-        return self.of(self.unmasked._take(rows), take(self._mask, rows))
+    def _rows(self, rows: Rows) -> Self:
+        return self.of(self.unmasked._rows(rows), take(self._mask, rows))
 
     def _items(self, first: int, count: int) -> list[Any]:
         items = np.fromiter(super()._items(first, count), object, count)

@@ -8,7 +8,7 @@ from shardwire.kernels.jit import inline, kernel, kernel_with_gil
 from shardwire.kernels.machine import copy, zero
 from shardwire.kernels.scratch import column_count, columns_of
 from shardwire.kernels.structs import Int64s, Struct, view
-from shardwire.kernels.tables import NONE, Column, Job
+from shardwire.kernels.tables import INT64_SIZE, NONE, Column, Job
 
 
 class Sink(Struct):
@@ -72,7 +72,7 @@ def reserve(address: int, table: int, sink_count: int) -> tuple[int, bool]:
 def _touch(column: Column, sink: Sink) -> None:
     """Maps the last page of each place. Two threads that met a new huge page together would each clear one."""
     if column.offsets and column.rows:
-        zero(sink.offsets + 8 * sink.rows, 1)
+        zero(sink.offsets + INT64_SIZE * sink.rows, 1)
     if column.data and column.count * column.width:
         zero(sink.data + column.width * sink.count - 1, 1)
 

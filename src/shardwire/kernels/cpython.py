@@ -8,7 +8,7 @@ from llvmlite import ir
 from shardwire.kernels.assumptions import BYTES_CONTENTS_OFFSET, LENGTH_OFFSET, LIST_ITEMS_OFFSET, TYPE_OFFSET
 from shardwire.kernels.jit import inline
 from shardwire.kernels.machine import LANE, call, instruction, load_word
-from shardwire.kernels.structs import BYTE, WORD, Int64s, Struct, view
+from shardwire.kernels.structs import BYTE, WORD, Int32, Int64s, Struct, address_of, offset_of, view
 
 _OBJECT = BYTE.as_pointer()
 _C_TYPES = {"p": _OBJECT, "q": WORD, "i": LANE, "d": ir.DoubleType(), "v": ir.VoidType()}
@@ -43,7 +43,7 @@ list_append = _c_function("PyList_Append", "i", "pp")
 new_dict = _c_function("PyDict_New", "p", "")
 dict_get = _c_function("PyDict_GetItem", "p", "pp")
 dict_set = _c_function("PyDict_SetItem", "i", "ppp")
-dict_next = _c_function("PyDict_Next", "i", "pppp")
+_dict_next = _c_function("PyDict_Next", "i", "pppp")
 dict_size = _c_function("PyDict_Size", "q", "p")
 new_int = _c_function("PyLong_FromLongLong", "p", "q")
 new_unsigned = _c_function("PyLong_FromUnsignedLongLong", "p", "q")
@@ -59,11 +59,36 @@ release_buffer = _c_function("PyBuffer_Release", "v", "p")
 
 
 class Buffer(Struct):
-    """The head of a `Py_buffer`, which takes 80 bytes in all."""
+    """A `Py_buffer`."""
 
     address: int
     owner: int
     size: int
+    item_size: int
+    is_read_only: Int32
+    rank: Int32
+    format: int
+    shape: int
+    strides: int
+    suboffsets: int
+    internal: int
+
+
+class DictCursor(Struct):
+    """What `PyDict_Next` moves along."""
+
+    position: int
+    key: int
+    value: int
+
+
+_KEY_OFFSET, _VALUE_OFFSET = offset_of(DictCursor, "key"), offset_of(DictCursor, "value")
+
+
+@inline
+def next_item(a_dict: int, cursor: DictCursor) -> bool:
+    at = address_of(cursor)
+    return _dict_next(a_dict, at, at + _KEY_OFFSET, at + _VALUE_OFFSET) != 0
 
 
 @inline

@@ -4,7 +4,7 @@ from shardwire.kernels.jit import helper, inline
 from shardwire.kernels.machine import shift_right
 from shardwire.kernels.scratch import take
 from shardwire.kernels.structs import Bytes, Int32s, Int64s, address_of, view
-from shardwire.kernels.tables import BOOL, SIGNED, ZIGZAG, Column, Field, Job
+from shardwire.kernels.tables import BOOL, INT64_SIZE, SIGNED, ZIGZAG, Column, Field, Job
 
 
 @inline
@@ -15,7 +15,7 @@ def is_stored_as_read(field: Field) -> bool:
 @inline
 def take_wide(job: Job, field: Field, count: int) -> Int64s:
     """Room for up to `count` wire values, to be handed to `keep_numbers`."""
-    return view(Int64s, take(job.results if is_stored_as_read(field) else job.work, 8 * count))
+    return view(Int64s, take(job.results if is_stored_as_read(field) else job.work, INT64_SIZE * count))
 
 
 @helper

@@ -61,6 +61,10 @@ def array_of(structs: Sequence[Struct]) -> Any:
     return (kind * len(structs))(*structs)
 
 
+def offset_of(layout: type[Struct], name: str) -> int:
+    return int(getattr(layout, name).offset)
+
+
 class _Numbers(ctypes.Structure, metaclass=_Layout):  # type: ignore[metaclass]
     _bits: ClassVar[int]
 

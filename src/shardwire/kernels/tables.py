@@ -1,10 +1,11 @@
 """The tables that Python and the kernels exchange."""
 
-from ctypes import sizeof
+from ctypes import c_int32, c_int64, sizeof
 
 from shardwire.kernels.structs import Int32, Int32s, Int64s, Struct
 
 MAX_DEPTH = 100
+MAX_VARINT = 10  # bytes
 MAX_MESSAGE_SIZE = 2**31 - 1
 
 # Wire types.
@@ -99,8 +100,9 @@ class Column(Struct):
     child_count: int
     depth: int
     discarded: int  # holds overwritten messages, which are checked but not kept
-    inputs: int  # address of the spans or objects that its children are still to be read from
-    input_count: int
+    spans: int  # while decoding: address of the messages that its children are still to be read from
+    span_count: int
+    objects: int  # while reading objects: address of those that its children are still to be read from
     owners: int  # address of each span's row as int32, where several spans merge into one row
     sink: int  # the rest says where `append` puts it
     filled_rows: int
@@ -138,21 +140,30 @@ class Job(Struct):
 
     base: int  # the block's bytes
     size: int
-    tail: int  # see `wire.source_of`
+    tail: int  # a padded copy of the block's end: see `wire.source_of`
     rows: Span
     row_count: int
     has_refused_rows: int  # such a row is empty, with minus the cause in `at`
+    staging: int  # where the payloads of a list are copied side by side
+
+    # Small scratch, each for one use. `codec/workspace.py` has their sizes.
     group_stack: Int32s
-    ahead: int  # see `wire.AHEAD`
+    ahead: int  # the next bytes of some messages: see `passes._look_ahead`
+    long_varints: int  # those that the sweep has set aside
+    long_varint_places: Int32s
+    buffer: int  # a `cpython.Buffer`
+    dict_cursor: int  # a `cpython.DictCursor`
+    text_size: Int64s  # where CPython writes the size of a string
+    memo: int  # objects that `objects.make` may use again
 
     results: Region
     work: Region  # emptied for each set of messages
     pending: Region
     table: Region  # of Column
     faults: Region  # of Fault
-    staging: int  # where payloads are copied side by side
     root: int  # index of the root column
     fault_of_row: int  # address of each row's index in `faults` as int32, or 0 while all are good
 
 
 COLUMN_SIZE, FAULT_SIZE, SPAN_SIZE = sizeof(Column), sizeof(Fault), sizeof(Span)
+INT32_SIZE, INT64_SIZE = sizeof(c_int32), sizeof(c_int64)

@@ -47,9 +47,9 @@ class Message:
         for name, value in fields.items():
             field = _field(schema, name, TypeError)
             if value is not None:
-                for rival in schema.rivals(field) if field.oneof else ():
-                    if rival.name in self.__dict__:
-                        raise ValueError(f"{schema.short_name}: {rival.name} and {name} are members of one oneof")
+                for sibling in schema.siblings(field) if field.oneof else ():
+                    if sibling.name in self.__dict__:
+                        raise ValueError(f"{schema.short_name}: {sibling.name} and {name} are members of one oneof")
                 self.__dict__[name] = _assigned(schema, field, value)
 
     if not TYPE_CHECKING:  # or a type checker would allow any attribute
@@ -61,8 +61,8 @@ class Message:
                 held.pop(name, None)
             elif value is not held.get(name):
                 held[name] = _assigned(schema, field, value)
-                for rival in schema.rivals(field) if field.oneof else ():
-                    held.pop(rival.name, None)
+                for sibling in schema.siblings(field) if field.oneof else ():
+                    held.pop(sibling.name, None)
 
         def __delattr__(self, name):
             setattr(self, name, None)
@@ -80,6 +80,7 @@ class Message:
 
     @classmethod
     def decode(cls, data: Bytes) -> Self:
+        """Parses one message. Bad bytes are a `DecodeError`."""
         message: Self = bridge_of(cls.__schema__).decode(data)
         if type(message) is not cls:  # a user's subclass
             object.__setattr__(message, "__class__", cls)
@@ -98,6 +99,7 @@ class Message:
         merging.apply_merged(self, bridge.decode(own + bytes(data)) if own else addition)
 
     def merge_length_delimited(self, source: Bytes | BinaryIO) -> None:
+        """As `merge`, with the first message of a stream."""
         Message.merge(self, read_frame(source, self.__schema__.name))
 
     def encode(self, *, packed: bool = False) -> bytes:
@@ -105,6 +107,7 @@ class Message:
         return bridge_of(self.__schema__).encode(self, bool(packed), False)
 
     def encode_length_delimited(self, *, packed: bool = False) -> bytes:
+        """With its length in front, as a varint."""
         return bridge_of(self.__schema__).encode(self, bool(packed), True)
 
     def encode_into(self, buffer: Any, offset: int = 0, length_delimited: bool = False, *, packed: bool = False) -> int:
@@ -123,6 +126,7 @@ class Message:
         return len(data)
 
     def encoded_len(self, *, packed: bool = False) -> int:
+        """The number of bytes that `encode` gives."""
         return len(bridge_of(self.__schema__).encode(self, bool(packed), False, check_required=False))
 
     def is_initialized(self) -> bool:
@@ -139,6 +143,7 @@ class Message:
         return clone
 
     def copy_from(self, other: Self) -> None:
+        """Becomes a deep copy of another message of its type."""
         fields = merging.copied_fields(_of_same_type(self, other))
         self.__dict__.clear()
         self.__dict__.update(fields)
@@ -148,6 +153,7 @@ class Message:
         merging.merge_into(self, Message.copy(_of_same_type(self, other)))
 
     def swap(self, other: Self) -> None:
+        """Exchanges all fields with another message of its type."""
         ours, theirs = self.__dict__, _of_same_type(self, other).__dict__
         object.__setattr__(self, "__dict__", theirs)
         object.__setattr__(other, "__dict__", ours)
@@ -161,6 +167,7 @@ class Message:
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        """The reverse of `to_dict`."""
         if not isinstance(fields, Mapping):
             raise TypeError(f"{cls.__schema__.short_name} is made from a dict, not from {type(fields).__name__}")
         return cls(**{name: _from_plain(cls.__schema__, name, value) for name, value in fields.items()})

@@ -1,6 +1,7 @@
 """How a message class declares its fields, and the class attributes that stand in for absent ones."""
 
 import enum
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -41,10 +42,12 @@ class Declaration(NamedTuple):
 
 
 def field(number: int, kind: Kind, *, oneof: str | None = None) -> Any:
+    """Declares a field that holds one value."""
     return Declaration(number, kind, False, oneof)
 
 
 def repeated(number: int, kind: Kind) -> Any:
+    """Declares a field that holds a list."""
     return Declaration(number, kind, True, None)
 
 
@@ -69,6 +72,23 @@ class _Absent:
         return _reading_when_absent(field)
 
 
+class _Help:
+    """A class's docstring, which lists its fields. It is made late, since a field's type may be defined later."""
+
+    def __init__(self, summary: str) -> None:
+        self._summary = inspect.cleandoc(summary)
+
+    def __get__(self, message: Any, owner: type) -> str:
+        fields = schema_of(owner).fields.values()
+        return "\n".join([self._summary, "", "Fields:", *map(_help_line, fields)])
+
+
+def _help_line(field: FieldSchema) -> str:
+    oneof = f" (one of {field.oneof})" if field.oneof else ""
+    kind = field.message.short_name if field.is_message else field.kind
+    return f"    {field.name}: {'repeated ' * field.repeated}{kind} = {field.number}{oneof}"
+
+
 def _reading_when_absent(field: FieldSchema) -> Any:
     return None if field.is_message or field.oneof else field.default
 
@@ -83,6 +103,7 @@ def install(cls: Any, schema: Schema, inherited: dict[str, Any]) -> None:
         is_constant = on_class is None and not field.repeated
         setattr(cls, name, _reading_when_absent(field) if is_constant else _Absent(field, on_class))
     cls.__schema__ = schema
+    cls.__doc__ = _Help(vars(cls).get("__doc__") or f"The message {schema.name}.")
     # CPython lets instances share only the attribute names that it meets in a class's first few.
     first = object.__new__(cls)
     for name in list(schema.fields)[:_SHARED_NAMES]:

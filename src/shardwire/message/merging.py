@@ -42,8 +42,8 @@ def merge_into(target: Any, source: Any) -> None:
     held = target.__dict__
     for field, value in set_fields(source):
         if field.name not in held:
-            for rival in target.__schema__.rivals(field):
-                held.pop(rival.name, None)
+            for sibling in target.__schema__.siblings(field):
+                held.pop(sibling.name, None)
             held[field.name] = value
         elif field.is_map:
             held[field.name].update(value)

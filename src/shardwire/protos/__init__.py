@@ -1,1 +1,1 @@
-"""Declarations of message types. Modules that start with an underscore are for the file readers."""
+"""Declarations of message types."""

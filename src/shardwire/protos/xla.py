@@ -6,6 +6,8 @@ from shardwire.message import Message, field, repeated
 
 
 class PrimitiveType(IntEnum):
+    """The type of an array's elements, or the kind of a shape that is no array."""
+
     PRIMITIVE_TYPE_INVALID = 0
     PRED = 1
     S8 = 2
@@ -47,6 +49,8 @@ class PrimitiveType(IntEnum):
 
 
 class DimLevelType(IntEnum):
+    """How a dimension of a sparse array is stored."""
+
     DIM_DENSE = 0
     DIM_COMPRESSED = 1
     DIM_SINGLETON = 2
@@ -54,6 +58,8 @@ class DimLevelType(IntEnum):
 
 
 class ShardingType(IntEnum):
+    """The kind of an `OpSharding`, or of one of its subgroups."""
+
     REPLICATED = 0
     MAXIMAL = 1
     TUPLE = 2
@@ -64,6 +70,8 @@ class ShardingType(IntEnum):
 
 
 class ProfileType(IntEnum):
+    """The kind of a tuning profile."""
+
     INVALID = 0
     WINDOW = 1
     FLAG = 2
@@ -71,18 +79,24 @@ class ProfileType(IntEnum):
 
 
 class ProfileSource(IntEnum):
+    """Where a tuning profile came from."""
+
     PROFILE_SOURCE_UNKNOWN_SOURCE = 0
     PROFILE_SOURCE_EMBEDDED = 1
     PROFILE_SOURCE_REMOTE = 2
 
 
 class CompilationEvent(IntEnum):
+    """The compilation in which a tuning profile was used."""
+
     COMPILATION_EVENT_UNKNOWN_EVENT = 0
     COMPILATION_EVENT_FIRST_COMPILATION = 1
     COMPILATION_EVENT_RECOMPILATION = 2
 
 
 class ProfileGenerationStrategy(IntEnum):
+    """The search that made a tuning profile."""
+
     PROFILE_GENERATION_STRATEGY_UNKNOWN = 0
     PROFILE_GENERATION_STRATEGY_GA = 1
     PROFILE_GENERATION_STRATEGY_FANTA = 2
@@ -93,26 +107,36 @@ class ProfileGenerationStrategy(IntEnum):
 
 
 class ShardGroupType(IntEnum):
+    """Whether a shard group demands the same sharding or suggests it."""
+
     AS = 0
     LIKE = 1
 
 
 class ReductionOpProto(IntEnum):
+    """How the parts of an unreduced array combine."""
+
     SUM = 0
     MAX = 1
     MIN = 2
 
 
 class SplitConfigProto(Message, name="xla.SplitConfigProto", proto3=True):
+    """Where one dimension of a buffer is cut, to lie in several memories."""
+
     dimension: int = field(1, "int64")
     split_indices: list[int] = repeated(2, "int64")
 
 
 class TileProto(Message, name="xla.TileProto", proto3=True):
+    """The sizes of one tile of a layout."""
+
     dimensions: list[int] = repeated(1, "int64")
 
 
 class LayoutProto(Message, name="xla.LayoutProto", proto3=True):
+    """How an array lies in memory."""
+
     minor_to_major: list[int] = repeated(1, "int64")
     tiles: list[TileProto] = repeated(6, TileProto)
     element_size_in_bits: int = field(7, "int64")
@@ -129,6 +153,8 @@ class LayoutProto(Message, name="xla.LayoutProto", proto3=True):
 
 
 class ShapeProto(Message, name="xla.ShapeProto", proto3=True):
+    """The element type, sizes and layout of an array; or a tuple of shapes."""
+
     element_type: int = field(2, PrimitiveType)
     dimensions: list[int] = repeated(3, "int64")
     tuple_shapes: "list[ShapeProto]" = repeated(4, lambda: ShapeProto)
@@ -137,6 +163,8 @@ class ShapeProto(Message, name="xla.ShapeProto", proto3=True):
 
 
 class ProfileInfo(Message, name="xla.OpMetadata.ProfileInfo", proto3=True):
+    """The tuning profile that an instruction was compiled with."""
+
     profile_type: list[int] = repeated(1, ProfileType)
     relative_speedup: float = field(2, "double")
     profile_source: int = field(3, ProfileSource)
@@ -145,11 +173,15 @@ class ProfileInfo(Message, name="xla.OpMetadata.ProfileInfo", proto3=True):
 
 
 class Payload(Message, name="xla.Payload", proto3=True):
+    """Bytes, or their place in the module's list of payloads."""
+
     value: bytes | None = field(1, "bytes", oneof="payload_source")
     id: int | None = field(2, "int64", oneof="payload_source")
 
 
 class OpMetadata(Message, name="xla.OpMetadata", proto3=True):
+    """Where an instruction came from."""
+
     op_type: str = field(1, "string")
     op_name: str = field(2, "string")
     source_file: str = field(3, "string")
@@ -170,37 +202,51 @@ class OpMetadata(Message, name="xla.OpMetadata", proto3=True):
 
 
 class MeshAxis(Message, name="xla.MeshProto.MeshAxis", proto3=True):
+    """The name and size of one axis of a mesh."""
+
     name: str = field(1, "string")
     size: int = field(2, "int64")
 
 
 class IotaTransform(Message, name="xla.MeshProto.IotaTransform", proto3=True):
+    """An order of devices: count up, reshape, and transpose."""
+
     reshape_dims: list[int] = repeated(1, "int64")
     transpose_perm: list[int] = repeated(2, "int64")
 
 
 class MeshProto(Message, name="xla.MeshProto", proto3=True):
+    """Devices, arranged along named axes."""
+
     axes: list[MeshAxis] = repeated(1, MeshAxis)
     device_ids: list[int] = repeated(2, "int64")
     iota_transform: IotaTransform | None = field(3, IotaTransform)
 
 
 class SubAxis(Message, name="xla.AxisRefProto.SubAxis", proto3=True):
+    """A factor of a mesh axis, with the product of the factors before it."""
+
     pre_size: int = field(1, "int64")
     size: int = field(2, "int64")
 
 
 class AxisRefProto(Message, name="xla.AxisRefProto", proto3=True):
+    """An axis of a mesh, or a part of one."""
+
     mesh_axis_index: int = field(1, "int64")
     sub_axis_info: SubAxis | None = field(2, SubAxis)
 
 
 class DimensionSharding(Message, name="xla.NamedShardingProto.DimensionSharding", proto3=True):
+    """The mesh axes that one axis of an array is split over."""
+
     axes: list[AxisRefProto] = repeated(1, AxisRefProto)
     is_closed: bool = field(2, "bool")
 
 
 class NamedShardingProto(Message, name="xla.NamedShardingProto", proto3=True):
+    """A sharding in terms of a mesh."""
+
     mesh: MeshProto | None = field(2, MeshProto)
     dim_shardings: list[DimensionSharding] = repeated(3, DimensionSharding)
     replicated_axes: list[AxisRefProto] = repeated(4, AxisRefProto)
@@ -211,6 +257,8 @@ class NamedShardingProto(Message, name="xla.NamedShardingProto", proto3=True):
 
 
 class OpSharding(Message, name="xla.OpSharding", proto3=True):
+    """How an array is split, and which devices hold its tiles."""
+
     type: int = field(1, ShardingType)
     tile_shape: ShapeProto | None = field(2, ShapeProto)
     tile_assignment_dimensions: list[int] = repeated(3, "int64")

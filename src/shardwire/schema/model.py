@@ -124,7 +124,7 @@ class Schema:
                 groups.setdefault(field.oneof, []).append(field)
         return groups
 
-    def rivals(self, field: FieldSchema) -> list[FieldSchema]:
+    def siblings(self, field: FieldSchema) -> list[FieldSchema]:
         """The other members of a field's oneof."""
         return [other for other in self.oneofs.get(field.oneof or "", ()) if other is not field]
 

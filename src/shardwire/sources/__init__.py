@@ -1,1 +1,1 @@
-"""Model files: finding them, telling their kinds apart, and reading each kind."""
+"""Where bytes come from: finding files, opening them, and looking at their start. It knows no format."""

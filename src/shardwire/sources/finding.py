@@ -3,55 +3,16 @@
 import errno
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 from shardwire.batch.forks import require_polars_threads
 from shardwire.files import PathLike
+from shardwire.sources.file import ModelFile
+from shardwire.sources.source import LocalFile
 from shardwire.sources.walking import WILDCARD, files_under, matches_of
 
 Paths = PathLike | Iterable[PathLike]
 
 _LONGEST_PATH = 4096
-
-
-@dataclass
-class ModelFile:
-    number: int  # its place among all the files met
-    path: str
-    is_named: bool  # given outright, rather than met in a folder or by a pattern
-    folder: str = ""  # the one given, that it was found under
-    location: str = ""  # absolute, for a process that works elsewhere
-    kind: str | None = None
-    status: str = "ok"
-    detail: str | None = None
-    needs_install: bool = False  # a model, skipped for want of its framework
-    may_pass: bool = False  # It failed for a reason outside of it, such as a lack of memory.
-    obstacle: OSError | None = None  # It is a folder that cannot be listed, or a link that cannot be followed.
-    same_as: "ModelFile | None" = None  # for a link, or its target: the one that is read
-    has_other_phases: bool = False
-    mixed_blocks: int = 0  # of a log: those that were left out as interleaved
-    is_partitioned: bool = False  # for HLO text, whose message does not tell
-
-    @cached_property
-    def suffix(self) -> str:
-        """In lower case, and without `.gz`."""
-        return os.path.splitext(self.name)[1]
-
-    @cached_property
-    def name(self) -> str:
-        return os.path.basename(self.path).lower().removesuffix(".gz")
-
-    @property
-    def relative_path(self) -> str:
-        """Within the folder that was given."""
-        return self.path[len(self.folder) :].lstrip(os.sep).replace(os.sep, "/").removesuffix(".gz")
-
-    def skip(self, detail: str) -> None:
-        self.status, self.detail = "skipped", detail
-
-    def fail(self, detail: str) -> None:
-        self.status, self.detail = "error", detail
 
 
 def as_path_list(paths: Paths) -> list[str]:
@@ -79,7 +40,9 @@ def find_files(paths: Paths, ignore: Callable[[str], bool] | None = None) -> lis
                 if ignore and ignore(os.path.basename(found)):
                     continue
                 location = os.path.join(here, found)
-                file = files.setdefault(os.path.normpath(location), ModelFile(len(files), found, False, top, location))
+                file = files.setdefault(
+                    os.path.normpath(location), ModelFile(len(files), found, LocalFile(location), folder=top)
+                )
                 file.is_named |= is_named and found == path
                 file.obstacle = obstacle
     _skip_repeats(list(files.values()))

@@ -8,41 +8,15 @@ import enum
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardwire.compression import DAMAGE
-from shardwire.files import read_some
+from shardwire.sources.contents import Head
 
-_FIRST_READ, _LARGEST_READ = 1 << 12, 1 << 16
 _FARTHEST = 1 << 24
 _LONGEST_NAME = 1 << 16
 _MOST_FIELDS = 4096
 _LONGEST_VARINT = 10
 _VARINT, _LENGTH = 0, 2  # wire types
-
-
-class Head:
-    """The start of a file, read only as far as it is looked at."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-        self.data = bytearray()
-        self.damage: Exception | None = None  # what ended a compressed file early
-        self.reach(_FIRST_READ)
-
-    def reach(self, size: int) -> bool:
-        """Whether the file has that many bytes."""
-        while len(self.data) < size and self._stream is not None:
-            try:
-                part = read_some(self._stream, min(max(size - len(self.data), _FIRST_READ), _LARGEST_READ))
-            except DAMAGE as error:
-                if getattr(error, "errno", None):
-                    raise
-                part, self.damage = b"", error
-            self.data += part
-            if not part:
-                self._stream = None
-        return len(self.data) >= size
 
 
 class Expected(NamedTuple):

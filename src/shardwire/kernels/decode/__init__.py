@@ -1,1 +1,1 @@
-"""Bytes to columns: `block` drives `scan`, then `rare`, then `build`, for each set of messages."""
+"""Bytes to columns: `block` drives `scan`, the filters of enums, maps and oneofs, and then `build`."""

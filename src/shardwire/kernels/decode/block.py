@@ -1,8 +1,11 @@
 """Decodes one block of rows, a level at a time: all messages at one path, then their children."""
 
 from shardwire.kernels.decode.build import build_column, build_elements
+from shardwire.kernels.decode.contents import file_numbers
+from shardwire.kernels.decode.enums import filter_enum, filter_extension
 from shardwire.kernels.decode.events import Bucket, new_buckets, report_row, sort_events, take_spans
-from shardwire.kernels.decode.rare import file_numbers, has_rivals, settle_oneof, sift_enum, sift_extension, sift_map
+from shardwire.kernels.decode.maps import filter_map
+from shardwire.kernels.decode.oneofs import may_have_several_members, settle_oneof
 from shardwire.kernels.decode.scan import scan
 from shardwire.kernels.decode.wire import copy_tail
 from shardwire.kernels.jit import inline, kernel
@@ -38,7 +41,7 @@ def decode_block(address: int) -> int:
         _add_root(job, bad_rows)
         index = job.root
         while index < column_count(job):
-            if columns_of(job)[index].input_count:
+            if columns_of(job)[index].span_count:
                 _decode_messages(job, index)
             index += 1
         if bad_rows or job.fault_of_row == 0:
@@ -53,7 +56,7 @@ def _add_root(job: Job, bad_rows: int) -> None:
     root = add_column(job, NONE, 0)
     root.count = job.row_count
     spans = take_spans(job, root, job.row_count)
-    copy(root.inputs, address_of(job.rows), SPAN_SIZE * job.row_count)
+    copy(root.spans, address_of(job.rows), SPAN_SIZE * job.row_count)
     if job.has_refused_rows:
         for row in range(job.row_count):
             if spans[row].at < 0:
@@ -74,7 +77,7 @@ def _decode_messages(job: Job, index: int) -> None:
     scan(job, index, kind, buckets)
     for place in range(kind.field_count):
         if buckets[place].present and (column.owners or fields[place].enum_size):
-            file_numbers(job, fields[place], buckets[place], column.input_count)
+            file_numbers(job, fields[place], buckets[place], column.span_count)
     if column.owners:
         _merge_rows(column, kind, buckets)
     unknown = buckets[kind.field_count - 1]
@@ -83,13 +86,13 @@ def _decode_messages(job: Job, index: int) -> None:
         if bucket.unsorted:
             sort_events(job, bucket)
         if bucket.count and field.enum_size:
-            sift_enum(job, field, bucket, unknown)
+            filter_enum(job, field, bucket, unknown)
         elif bucket.count and field.is_map and not field.skipped:
-            sift_map(job, index, kind.first_field + place, bucket, unknown)
+            filter_map(job, index, kind.first_field + place, bucket, unknown)
         elif bucket.count and field.is_extension and not field.skipped:
-            sift_extension(job, index, kind.first_field + place, bucket, unknown)
+            filter_extension(job, index, kind.first_field + place, bucket, unknown)
     for place in range(kind.field_count):
-        if fields[place].leads_oneof and has_rivals(job, fields, place, buckets, column.count):
+        if fields[place].leads_oneof and may_have_several_members(job, fields, place, buckets, column.count):
             settle_oneof(job, index, kind, place, buckets, column.count)
         if (buckets[place].count or buckets[place].present) and not fields[place].skipped:
             build_column(job, index, kind.first_field + place, buckets[place])

@@ -1,15 +1,25 @@
 """Turns one field's bucket, in wire order, into its column."""
 
-from shardwire.kernels.decode.events import Bucket, copy_event, measure, report
-from shardwire.kernels.decode.rare import check_text, queue_messages
+from shardwire.kernels.decode.contents import check_text, queue_messages
+from shardwire.kernels.decode.events import HAS_TAG, Bucket, UnknownEvent, copy_event, measure, report
 from shardwire.kernels.decode.sweep import build_varint_lists
-from shardwire.kernels.decode.wire import copy_contents, locate, source_of, varint_value
+from shardwire.kernels.decode.wire import MAX_TAG, copy_contents, locate, source_of, varint_value
 from shardwire.kernels.jit import helper, inline
 from shardwire.kernels.machine import copy, load_word, zero
 from shardwire.kernels.numbers import keep_numbers, take_wide
 from shardwire.kernels.scratch import add_column, take, take_zeros
 from shardwire.kernels.structs import Bytes, Int32s, Int64s, address_of, view
-from shardwire.kernels.tables import MESSAGE, PARTIAL_ELEMENT, TEXT, UNKNOWN, VARINT, Column, Job
+from shardwire.kernels.tables import (
+    INT32_SIZE,
+    INT64_SIZE,
+    MESSAGE,
+    PARTIAL_ELEMENT,
+    TEXT,
+    UNKNOWN,
+    VARINT,
+    Column,
+    Job,
+)
 from shardwire.kernels.utf8 import are_all_utf8
 from shardwire.kernels.varints import write_varint
 
@@ -29,8 +39,8 @@ def build_column(job: Job, parent: int, field_index: int, bucket: Bucket) -> Non
     is_dense = bucket.count == column.rows and not bucket.may_repeat
     if field.tracks_presence and field.form != MESSAGE:
         _mark_present(job, column, bucket, is_dense)
-    column.offsets = take(job.results, 8 * (column.rows + 1))
-    zero(column.offsets, 8 if is_dense else 8 * (column.rows + 1))
+    column.offsets = take(job.results, INT64_SIZE * (column.rows + 1))
+    zero(column.offsets, INT64_SIZE if is_dense else INT64_SIZE * (column.rows + 1))
     offsets = view(Int64s, column.offsets)
     if field.form == MESSAGE:
         queue_messages(job, column, bucket)
@@ -58,7 +68,7 @@ def build_column(job: Job, parent: int, field_index: int, bucket: Bucket) -> Non
 def build_elements(job: Job, parent: int, field_index: int, bucket: Bucket) -> None:
     """The only child of a list of strings."""
     column = add_column(job, parent, field_index)
-    column.offsets = take_zeros(job.results, 8 * (column.rows + 1))
+    column.offsets = take_zeros(job.results, INT64_SIZE * (column.rows + 1))
     for index in range(bucket.count):
         bucket.events[index].row = index
     _build_strings(job, column, bucket)
@@ -90,7 +100,7 @@ def _build_numbers(job: Job, column: Column, bucket: Bucket) -> None:
     field, source, events, wide = job.fields[column.field], source_of(job), bucket.events, bucket.values
     if not bucket.present:
         wide = take_wide(job, field, column.rows)
-        zero(address_of(wide), 8 * column.rows)
+        zero(address_of(wide), INT64_SIZE * column.rows)
     if field.tracks_presence:
         column.present = bucket.present if bucket.present else take_zeros(job.results, column.rows)
         for index in range(bucket.count):
@@ -114,7 +124,7 @@ def _count_events(column: Column, bucket: Bucket) -> None:
 @inline
 def _merge_messages(job: Job, column: Column, bucket: Bucket) -> None:
     """All occurrences of a singular message in one row make one child row."""
-    column.owners = take(job.pending, 4 * bucket.count)
+    column.owners = take(job.pending, INT32_SIZE * bucket.count)
     for index in range(bucket.count):
         row = bucket.events[index].row
         column.count += index == 0 or row != bucket.events[index - 1].row
@@ -176,17 +186,17 @@ def _build_fixed_lists(job: Job, column: Column, bucket: Bucket) -> None:
 
 @inline
 def _build_unknown(job: Job, column: Column, bucket: Bucket) -> None:
-    """Like `_join`, but a value taken out of a packed run gets a tag: see `rare.sift_enum`."""
-    events, offsets = bucket.events, view(Int64s, column.offsets)
+    """Like `_join`, but a value taken out of a packed run gets a tag: see `enums.filter_enum`."""
+    events, offsets = view(UnknownEvent, address_of(bucket.events)), view(Int64s, column.offsets)
     most = 0
     for index in range(bucket.count):
-        most += events[index].end - events[index].start + (5 if events[index].at < 0 else 0)
+        most += events[index].end - events[index].start + (0 if events[index].lost_number == HAS_TAG else MAX_TAG)
     column.data = target = take(job.results, most)
     for index in range(bucket.count):
         event = events[index]
         size = event.end - event.start
-        if event.at < 0:
-            target += write_varint(target, -event.at << 3 | VARINT)
+        if event.lost_number != HAS_TAG:
+            target += write_varint(target, (event.lost_number << 3) | VARINT)
             target += write_varint(target, varint_value(locate(source_of(job), event.start), size))
         else:
             copy(target, job.base + event.start, size)

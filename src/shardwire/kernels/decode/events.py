@@ -7,16 +7,28 @@ from shardwire.kernels.lanes import WIDTH
 from shardwire.kernels.machine import copy, zero
 from shardwire.kernels.scratch import take, take_zeros
 from shardwire.kernels.structs import Int32, Int32s, Int64s, Struct, address_of, view
-from shardwire.kernels.tables import FAULT_SIZE, SPAN_SIZE, Column, Fault, Job, Span
+from shardwire.kernels.tables import FAULT_SIZE, INT32_SIZE, SPAN_SIZE, Column, Fault, Job, Span
 
 
 class Event(Struct):
-    """One occurrence. A run of unpacked varints is one event, with `at == start`: tags included."""
+    """One occurrence of a declared field. A run of unpacked varints is one event, whose contents include the tags."""
 
     row: Int32
     start: Int32  # of the tag
     at: Int32  # of the contents
     end: Int32
+
+
+class UnknownEvent(Struct):
+    """What the bucket of unknown fields holds, laid out like an `Event`: bytes to keep as they are."""
+
+    row: Int32
+    start: Int32
+    lost_number: Int32  # of its field, if it is a value out of a packed list and so has no tag; or else `HAS_TAG`
+    end: Int32
+
+
+HAS_TAG = 0
 
 
 class Bucket(Struct):
@@ -41,6 +53,11 @@ def set_event(event: Event, row: int, start: int, at: int, end: int) -> None:
     event.start = start
     event.at = at
     event.end = end
+
+
+@inline
+def is_unpacked_run(event: Event) -> bool:
+    return event.at == event.start
 
 
 @inline
@@ -85,11 +102,29 @@ def append(job: Job, bucket: Bucket, row: int, start: int, at: int, end: int) ->
 
 
 @inline
+def append_event(job: Job, bucket: Bucket, event: Event) -> None:
+    append(job, bucket, event.row, event.start, event.at, event.end)
+
+
+@inline
+def append_as_unknown(job: Job, unknown: Bucket, event: Event) -> None:
+    append(job, unknown, event.row, event.start, HAS_TAG, event.end)
+
+
+@helper
+def drain(bucket: Bucket) -> tuple[Event, int]:
+    """Empties a bucket and returns what it held, so that the events to keep can be put back."""
+    count = bucket.count
+    bucket.count = bucket.capacity = 0
+    return bucket.events, count
+
+
+@inline
 def take_spans(job: Job, column: Column, count: int) -> Span:
     """Room for the messages that a column is to be read from. Empty ones follow, to fill the last lanes."""
-    column.inputs, column.input_count = take(job.pending, SPAN_SIZE * (count + WIDTH)), count
-    zero(column.inputs + SPAN_SIZE * count, SPAN_SIZE * WIDTH)
-    return view(Span, column.inputs)
+    column.spans, column.span_count = take(job.pending, SPAN_SIZE * (count + WIDTH)), count
+    zero(column.spans + SPAN_SIZE * count, SPAN_SIZE * WIDTH)
+    return view(Span, column.spans)
 
 
 @helper
@@ -145,7 +180,7 @@ def _stretch_end(events: Event, first: int, count: int) -> int:
 def report_row(job: Job, row: int, offset: int, cause: int, column: int, field: int) -> Fault:
     """Keeps the earliest fault of each row. Returns its record, which may be an older one."""
     if job.fault_of_row == 0:
-        job.fault_of_row = take_zeros(job.pending, 4 * job.row_count)
+        job.fault_of_row = take_zeros(job.pending, INT32_SIZE * job.row_count)
     numbers = view(Int32s, job.fault_of_row)  # counted from 1
     if numbers[row] == 0:
         view(Fault, take_zeros(job.faults, FAULT_SIZE)).offset = offset + 1

@@ -4,11 +4,11 @@ A block holds up to `MAX_ROWS` rows and about `budget` bytes, or one larger row.
 """
 
 from shardwire.kernels import cpython
-from shardwire.kernels.decode.wire import MAX_VARINT
+from shardwire.kernels.assumptions import SHORT_COPY
 from shardwire.kernels.jit import inline, kernel_with_gil
 from shardwire.kernels.machine import copy, copy_32, load_byte
 from shardwire.kernels.structs import Int32s, Int64s, view
-from shardwire.kernels.tables import MAX_MESSAGE_SIZE, NULL_ROW, TOO_LARGE, Job
+from shardwire.kernels.tables import MAX_MESSAGE_SIZE, MAX_VARINT, NULL_ROW, TOO_LARGE, Job
 
 MAX_ROWS = 1 << 15
 MAX_BLOCK_SIZE = 1 << 20  # the largest budget
@@ -78,7 +78,7 @@ def load_list(address: int, budget: int, payloads: int, first: int, count: int, 
     Returns the rows taken. It stops before an item that is too large or has no plain buffer.
     """
     job = _begin(address, view(Job, address).staging)
-    spans, staging, buffer = job.rows, job.base, view(cpython.Buffer, job.tail)
+    spans, staging, buffer = job.rows, job.base, view(cpython.Buffer, job.buffer)
     size = rows = 0
     while rows < min(count, MAX_ROWS) and first + rows < cpython.size_of(payloads):
         item = cpython.items_of(payloads)[first + rows]
@@ -88,20 +88,20 @@ def load_list(address: int, budget: int, payloads: int, first: int, count: int, 
             length = cpython.size_of(item)
             if size + length > budget:
                 break
-            if length <= 32:
-                # The object's header takes 32 bytes or more, so this load stays inside the object.
-                copy_32(staging + size, cpython.contents_of(item) + length - 32)
-                size += 32 - length
+            if length <= SHORT_COPY:
+                # The object's header takes that many bytes or more, so this load stays inside the object.
+                copy_32(staging + size, cpython.contents_of(item) + length - SHORT_COPY)
+                size += SHORT_COPY - length
                 spans[rows].at = size
             else:
                 copy(staging + size, cpython.contents_of(item), length)
         elif item == none:
             _refuse(job, rows, size, NULL_ROW)
-        elif cpython.get_buffer(item, job.tail, 0) == 0:
+        elif cpython.get_buffer(item, job.buffer, 0) == 0:
             length = buffer.size
             if size + length <= budget:
                 copy(staging + size, buffer.address, length)
-            cpython.release_buffer(job.tail)
+            cpython.release_buffer(job.buffer)
             if size + length > budget:
                 break
         else:

@@ -7,6 +7,7 @@ with no dispatch and few branches to mispredict. A pass never fails: it leaves w
 from shardwire.kernels.decode.events import EVENT_SIZE, Bucket, Event, contents_of, copy_event, set_event
 from shardwire.kernels.decode.wire import (
     AHEAD,
+    PAIR_SIZE,
     locate,
     read_field,
     read_varints,
@@ -34,7 +35,19 @@ from shardwire.kernels.machine import copy, load_word, zero
 from shardwire.kernels.numbers import take_wide
 from shardwire.kernels.scratch import shrink_last, take, take_zeros
 from shardwire.kernels.structs import Int64s, address_of, view
-from shardwire.kernels.tables import GROUP_START, LENGTH, NO_FAULT, TEXT, VARINT, Field, Job, Span
+from shardwire.kernels.tables import (
+    GROUP_START,
+    INT32_SIZE,
+    INT64_SIZE,
+    LENGTH,
+    NO_FAULT,
+    SPAN_SIZE,
+    TEXT,
+    VARINT,
+    Field,
+    Job,
+    Span,
+)
 
 PROBES = 32  # messages sampled to tell whether a field is common; fewer get no passes at all
 
@@ -43,8 +56,8 @@ PROBES = 32  # messages sampled to tell whether a field is common; fewer get no 
 def take_if_common(job: Job, spans: Span, count: int, field: Field, bucket: Bucket) -> None:
     wire, tag, tag_size = field.wire, field.tag, field.tag_size
     is_list_of_numbers = field.repeated != 0 and field.form < TEXT
-    if is_list_of_numbers and _is_common(job, spans, count, tag & ~7 | LENGTH, tag_size):
-        wire, tag = LENGTH, tag & ~7 | LENGTH
+    if is_list_of_numbers and _is_common(job, spans, count, (tag & ~7) | LENGTH, tag_size):
+        wire, tag = LENGTH, (tag & ~7) | LENGTH
     elif wire == GROUP_START or not _is_common(job, spans, count, tag, tag_size):
         return
     if wire != LENGTH and not is_list_of_numbers:
@@ -68,7 +81,7 @@ def take_if_common(job: Job, spans: Span, count: int, field: Field, bucket: Buck
 
 @inline
 def _tag_mask(tag_size: int) -> int:
-    return (1 << 8 * tag_size) - 1
+    return (1 << (8 * tag_size)) - 1
 
 
 @helper
@@ -100,20 +113,28 @@ def _take_numbers(job: Job, spans: Span, count: int, field: Field, bucket: Bucke
     fixed_size = 0 if field.wire == VARINT else field.width
     bucket.values = values = take_wide(job, field, padded(count))
     bucket.present = present = take(job.results if field.tracks_presence else job.work, padded(count))
-    bucket.starts = starts = take(job.work, 4 * padded(count))
+    bucket.starts = starts = take(job.work, INT32_SIZE * padded(count))
     for first in range(0, count, AHEAD):
-        for index in range(0, _look_ahead(job, spans[first], 1, count - first, 16), WIDTH):
+        for index in range(0, _look_ahead(job, spans[first], 1, count - first, PAIR_SIZE), WIDTH):
             row = first + index
-            words, rest = load_of_pairs(ahead + 16 * index, 0), load_of_pairs(ahead + 16 * index, 1)
-            value, size = words >> 8 * tag_size | rest << 64 - 8 * tag_size, spread(fixed_size)
+            head = load_of_pairs(ahead + PAIR_SIZE * index, 0)  # bytes 0-7 of each message
+            tail = load_of_pairs(ahead + PAIR_SIZE * index, 1)  # bytes 8-15
+            tag_bits = 8 * tag_size
+            value = (head >> tag_bits) | (tail << (64 - tag_bits))  # the 8 bytes after the tag
+            value_size = spread(fixed_size)
             if not fixed_size:
-                value, size = read_varints(value, rest >> 8 * tag_size)
-            unread, size = load_words(address_of(spans[row])), size + tag_size
-            found = (words & _tag_mask(tag_size) == tag) & (low_half(unread) + size <= unread >> 32)
-            store_words(address_of(values) + 8 * row, value & found)
+                value, value_size = read_varints(value, tail >> tag_bits)
+            field_size = value_size + tag_size
+
+            span = load_words(address_of(spans[row]))  # `at` in the low half, `end` in the high
+            has_tag = (head & _tag_mask(tag_size)) == tag
+            fits = (low_half(span) + field_size) <= (span >> 32)
+            found = has_tag & fits  # all ones or zero, so `x & found` keeps or clears x
+
+            store_words(address_of(values) + INT64_SIZE * row, value & found)
             store_bytes(present + row, found & 1)
-            store_int32s(starts + 4 * row, unread)
-            store_words(address_of(spans[row]), unread + (size & found))
+            store_int32s(starts + INT32_SIZE * row, span)
+            store_words(address_of(spans[row]), span + (field_size & found))  # moves `at` on
 
 
 @inline
@@ -125,19 +146,23 @@ def _file_delimited(
     Returns what is then unread, and the next addresses for an event and in the queue, if there is one.
     """
     start, end = low_half(unread), unread >> 32
-    found, words = words & _tag_mask(tag_size) == tag, words >> 8 * tag_size
-    at, length = start + (tag_size + 1), words & 0x7F
-    if true_bits(found & words << 56):
-        has_second, has_third = words & 0x80 != 0, words & 0x8080 == 0x8080
-        at -= has_second + has_third
-        length |= words >> 1 & 0x3F80 & has_second | words >> 2 & 0x1FC000 & has_third
-        found &= words & 0x808080 != 0x808080
+    found = (words & _tag_mask(tag_size)) == tag
+    prefix = words >> (8 * tag_size)
+    at = start + (tag_size + 1)
+    length = prefix & 0x7F
+    if true_bits(found & (prefix << 56)):  # Some length has more than one byte.
+        has_second = (prefix & 0x80) != 0
+        has_third = (prefix & 0x8080) == 0x8080
+        at -= has_second + has_third  # A truth is -1.
+        length |= (prefix >> 1) & 0x3F80 & has_second
+        length |= (prefix >> 2) & 0x1FC000 & has_third
+        found &= (prefix & 0x808080) != 0x808080
     stop = at + length
     found &= stop <= end
     unread = where(found, unread - start + stop, unread)
     if queue:
         queue = append_pairs(queue, found & (stop < end), rows, unread)
-    return unread, append_pairs(target, found, rows | start << 32, at | stop << 32), queue
+    return unread, append_pairs(target, found, rows | (start << 32), at | (stop << 32)), queue
 
 
 @helper
@@ -145,8 +170,8 @@ def _take_delimited(job: Job, spans: Span, count: int, tag: int, tag_size: int, 
     """Takes one occurrence from each message. Returns how many rows it queued."""
     target, last, ahead = address_of(bucket.events), queue, job.ahead
     for first in range(0, count, AHEAD):
-        for index in range(0, _look_ahead(job, spans[first], 1, count - first, 8), WIDTH):
-            words, place = load_words(ahead + 8 * index), address_of(spans[first + index])
+        for index in range(0, _look_ahead(job, spans[first], 1, count - first, INT64_SIZE), WIDTH):
+            words, place = load_words(ahead + INT64_SIZE * index), address_of(spans[first + index])
             rows = counting_from(first + index)
             unread, target, last = _file_delimited(words, tag, tag_size, rows, load_words(place), target, last)
             store_words(place, unread)
@@ -163,8 +188,12 @@ def _take_repeats(job: Job, queue: Event, waiting: int, tag: int, tag_size: int,
         _extend(job, target, waiting + WIDTH)
         last = address_of(queue)
         for first in range(0, waiting, AHEAD):
-            for index in range(0, _look_ahead(job, contents_of(queue[first]), 2, waiting - first, 8), WIDTH):
-                words, place = load_words(ahead + 8 * index), address_of(queue[first + index])
+            for index in range(
+                0,
+                _look_ahead(job, contents_of(queue[first]), EVENT_SIZE // SPAN_SIZE, waiting - first, INT64_SIZE),
+                WIDTH,
+            ):
+                words, place = load_words(ahead + INT64_SIZE * index), address_of(queue[first + index])
                 rows, unread = load_of_pairs(place, 0), load_of_pairs(place, 1)
                 _, target, last = _file_delimited(words, tag, tag_size, rows, unread, target, last)
         waiting = (last - address_of(queue)) // EVENT_SIZE
@@ -190,7 +219,7 @@ def _extend(job: Job, target: int, count: int) -> None:
 def _order_by_row(job: Job, spans: Span, count: int, bucket: Bucket, firsts: int) -> None:
     """A counting sort. The first `firsts` events are each the first of their row."""
     found, total, bucket.may_repeat = bucket.events, bucket.count, True
-    bucket.offsets = take_zeros(job.results, 8 * (count + 2))
+    bucket.offsets = take_zeros(job.results, INT64_SIZE * (count + 2))
     offsets = view(Int64s, bucket.offsets)
     for index in range(firsts):
         offsets[found[index].row + 2] = 1

@@ -4,7 +4,7 @@ Each common field first gets a pass of its own. `_step_through` then reads what 
 at a time, in any order and with every check.
 """
 
-from shardwire.kernels.decode.events import Bucket, push, report
+from shardwire.kernels.decode.events import HAS_TAG, Bucket, push, report
 from shardwire.kernels.decode.passes import PROBES, take_if_common
 from shardwire.kernels.decode.wire import accepts, find_field, read_field, read_group, source_of, unpacked_run_end
 from shardwire.kernels.jit import helper, inline
@@ -16,7 +16,7 @@ from shardwire.kernels.tables import GROUP_END, GROUP_START, NO_FAULT, NONE, VAR
 @inline
 def scan(job: Job, parent: int, kind: Type, buckets: Bucket) -> None:
     column = columns_of(job)[parent]
-    spans, count = view(Span, column.inputs), column.input_count
+    spans, count = view(Span, column.spans), column.span_count
     fields = job.fields[kind.first_field]
     if count >= PROBES:
         for place in range(kind.field_count - 1):
@@ -27,7 +27,7 @@ def scan(job: Job, parent: int, kind: Type, buckets: Bucket) -> None:
 @helper
 def _step_through(job: Job, parent: int, kind: Type, buckets: Bucket) -> None:
     column = columns_of(job)[parent]
-    spans, count = view(Span, column.inputs), column.input_count
+    spans, count = view(Span, column.spans), column.span_count
     unread = 0
     for row in range(count):
         unread |= spans[row].end - spans[row].at
@@ -49,7 +49,7 @@ def _step_through(job: Job, parent: int, kind: Type, buckets: Bucket) -> None:
                 report(job, start, cause, parent, field, stop - at, end - at)
                 break
             if place == NONE or not accepts(fields[place], wire):
-                place, at, stop = unknown, start, following
+                place, at, stop = unknown, HAS_TAG, following
             elif wire == VARINT and fields[place].repeated and at - start == 1:
                 at = start
                 stop = following = unpacked_run_end(source, stop, end, tag)

@@ -32,11 +32,13 @@ from shardwire.kernels.tables import (
     FIXED64,
     GROUP_END,
     GROUP_START,
+    INT64_SIZE,
     LENGTH,
     LENGTH_OVERRUN,
     LONG_VARINT,
     MAX_DEPTH,
     MAX_MESSAGE_SIZE,
+    MAX_VARINT,
     NO_FAULT,
     NONE,
     OPEN_GROUP,
@@ -50,8 +52,9 @@ from shardwire.kernels.tables import (
 )
 
 REACH = 64
-AHEAD = 256  # Scattered bytes are copied to `job.ahead` for this many places, and then read in lanes.
-MAX_VARINT = 10
+TAIL_SIZE = 2 * REACH
+AHEAD = 256  # Scattered bytes are copied side by side for this many places, and then read in lanes.
+PAIR_SIZE = 2 * INT64_SIZE  # Two words hold any tag and number.
 MAX_TAG = 5  # also the most bytes in a length
 
 _TOP_BITS = ~0x7F7F7F7F7F7F7F7F
@@ -62,7 +65,7 @@ Source = tuple[int, int, int]
 @inline
 def copy_tail(job: Job) -> None:
     safe = max(job.size - REACH, 0)
-    zero(job.tail, 2 * REACH)
+    zero(job.tail, TAIL_SIZE)
     copy(job.tail, job.base + safe, job.size - safe)
 
 
@@ -117,11 +120,14 @@ def read_varints(words: Lanes, rest: Lanes) -> tuple[Lanes, Lanes]:
     One that does not end in time gets a size that fits no message.
     """
     last_bytes = (words ^ -1) & _TOP_BITS
-    kept, has_ninth = last_bytes ^ (last_bytes - 1), last_bytes == 0
-    has_tenth = has_ninth & (rest & 0x80 != 0)
-    top = rest & (rest >> 1 & 0x80 | 0x7F) & has_ninth
-    sizes = where(has_tenth & (rest & 0x8000 != 0), MAX_MESSAGE_SIZE, count_bytes(kept) - has_ninth - has_tenth)
-    return _without_top_bits(words & kept) | top << 56, sizes
+    own_bits = last_bytes ^ (last_bytes - 1)  # up to the first byte that does not continue
+    has_ninth = last_bytes == 0  # A truth is all ones, so subtracting it adds 1.
+    has_tenth = has_ninth & ((rest & 0x80) != 0)
+    is_too_long = has_tenth & ((rest & 0x8000) != 0)
+    tenth_bit = (rest >> 1) & 0x80
+    top_byte = rest & (tenth_bit | 0x7F) & has_ninth
+    sizes = where(is_too_long, MAX_MESSAGE_SIZE, count_bytes(own_bits) - has_ninth - has_tenth)
+    return _without_top_bits(words & own_bits) | (top_byte << 56), sizes
 
 
 @inline
@@ -167,8 +173,10 @@ def unpacked_run_end(source: Source, start: int, end: int, tag: int) -> int:
         value_ends = last_bytes ^ odd_ones(last_bytes)
         for step in (1, 2, 4, 2):  # Leaves the bits that begin ten in a row: too long for a varint.
             continues &= shift_right(continues, step)
-        stops = (value_ends << 1 | 1) & ~equal_bits(address, tag) | continues
-        size = 64 - leading_zeros(value_ends & ((stops & -stops) - 1))
+        tag_places = (value_ends << 1) | 1
+        stops = (tag_places & ~equal_bits(address, tag)) | continues
+        before_first_stop = (stops & -stops) - 1
+        size = 64 - leading_zeros(value_ends & before_first_stop)
         start += size
         if size <= 63 - (1 + MAX_VARINT) or stops:
             return start

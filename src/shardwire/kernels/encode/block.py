@@ -18,6 +18,7 @@ from shardwire.kernels.scratch import add_column, column_count, release, take
 from shardwire.kernels.structs import Int64s, Struct, address_of, view
 from shardwire.kernels.tables import (
     COLUMN_SIZE,
+    INT64_SIZE,
     LENGTH,
     MESSAGE,
     NONE,
@@ -82,7 +83,7 @@ def _write_column(
 ) -> None:
     column, piece, items = columns[index], pieces[index], ranges[index]
     field, above = job.fields[column.field], ranges[column.parent]
-    offsets = view(Int64s, column.offsets + 8 * above.first)
+    offsets = view(Int64s, column.offsets + INT64_SIZE * above.first)
     which = column.present + above.first if column.present else EVERY_ROW if field.tracks_presence else NOT_EMPTY
     if field.form == MESSAGE:
         children = pieces[column.first_child]
@@ -119,7 +120,7 @@ def _wire_values(region: Region, field: Field, column: Column, items: _Range) ->
     data = column.data + field.width * items.first
     if is_stored_as_read(field):
         return view(Int64s, data)
-    wide = view(Int64s, take(region, 8 * items.count))
+    wide = view(Int64s, take(region, INT64_SIZE * items.count))
     widen(field, data, items.count, wide)
     return wide
 
@@ -128,6 +129,6 @@ def _wire_values(region: Region, field: Field, column: Column, items: _Range) ->
 def _borrow_fixed(region: Region, piece: Piece, column: Column, offsets: Int64s, rows: int) -> None:
     """Fixed-width values are stored as they are written."""
     piece.data, piece.limit = column.data, column.data + column.width * column.count
-    piece.ends = view(Int64s, take(region, 8 * (rows + 1)))
+    piece.ends = view(Int64s, take(region, INT64_SIZE * (rows + 1)))
     for row in range(rows + 1):
         piece.ends[row] = column.width * offsets[row]

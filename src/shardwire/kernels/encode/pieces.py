@@ -21,7 +21,7 @@ from shardwire.kernels.machine import (
 )
 from shardwire.kernels.scratch import shrink_last, take, take_zeros
 from shardwire.kernels.structs import Bytes, Int64s, Struct, address_of, view
-from shardwire.kernels.tables import GROUP_START, SLACK, VARINT, Field, Region
+from shardwire.kernels.tables import GROUP_START, INT64_SIZE, MAX_VARINT, SLACK, VARINT, Field, Region
 from shardwire.kernels.varints import varint_words, write_varint
 
 # Which rows to write; anything else is the address of a byte for each row.
@@ -54,7 +54,7 @@ _PACKINGS = np.frombuffer(_packings(0) + _packings(1), np.uint8)
 
 @inline
 def _open(region: Region, piece: Piece, count: int, most_bytes: int) -> None:
-    piece.ends = view(Int64s, take(region, 8 * (count + 1)))
+    piece.ends = view(Int64s, take(region, INT64_SIZE * (count + 1)))
     piece.ends[0] = 0
     piece.data = take(region, most_bytes)
 
@@ -74,16 +74,16 @@ def _is_written(which: int, row: int, is_filled: bool) -> bool:
 def write_numbers(region: Region, piece: Piece, field: Field, values: Int64s, count: int, which: int) -> None:
     """A tag and a value for each row. The first loop becomes vector code, and the second joins its results."""
     tag, tag_size, fixed_size = field.tag, field.tag_size, 0 if field.wire == VARINT else field.width
-    heads, tails = view(Int64s, take(region, 8 * _STAGED)), view(Int64s, take(region, 8 * _STAGED))
-    sizes = view(Int64s, take(region, 8 * _STAGED))
-    _open(region, piece, count, count * (tag_size + 10))
+    heads, tails = view(Int64s, take(region, INT64_SIZE * _STAGED)), view(Int64s, take(region, INT64_SIZE * _STAGED))
+    sizes = view(Int64s, take(region, INT64_SIZE * _STAGED))
+    _open(region, piece, count, count * (tag_size + MAX_VARINT))
     data, ends, size = piece.data, piece.ends, 0
     for first in range(0, count, _STAGED):
-        some, staged = view(Int64s, address_of(values) + 8 * first), min(count - first, _STAGED)
+        some, staged = view(Int64s, address_of(values) + INT64_SIZE * first), min(count - first, _STAGED)
         for index in range(staged):
             head, tail, value_size = (some[index], 0, fixed_size) if fixed_size else varint_words(some[index])
-            heads[index] = tag | head << 8 * tag_size
-            tails[index] = shift_right(head, 64 - 8 * tag_size) | tail << 8 * tag_size
+            heads[index] = tag | (head << (8 * tag_size))
+            tails[index] = shift_right(head, 64 - 8 * tag_size) | (tail << (8 * tag_size))
             sizes[index] = tag_size + value_size
         for index in range(staged):
             store_word(data + size, heads[index])
@@ -97,13 +97,13 @@ def write_numbers(region: Region, piece: Piece, field: Field, values: Int64s, co
 def write_varint_list(region: Region, piece: Piece, tag: int, values: Int64s, count: int) -> None:
     """Every value, eight at a time where they are short. `tag` is one byte, or 0 for none."""
     tag_size = int(tag != 0)
-    _open(region, piece, count, count * (tag_size + 10))
+    _open(region, piece, count, count * (tag_size + MAX_VARINT))
     data, ends, size = piece.data, piece.ends, 0
     packings = np.int64(_PACKINGS.ctypes.data) + tag_size * 256 * PACKING_SIZE
     for first in range(0, count, 8):
-        group = address_of(values) + 8 * first
+        group = address_of(values) + INT64_SIZE * first
         if first + 8 <= count and shift_right(bits_of_eight(group), 28 - 7 * tag_size) == 0:
-            size = pack_short_varints(data, size, group, tag, packings, address_of(ends) + 8 * (first + 1))
+            size = pack_short_varints(data, size, group, tag, packings, address_of(ends) + INT64_SIZE * (first + 1))
             continue
         for index in range(first, min(first + 8, count)):
             store_word(data + size, tag)
@@ -115,7 +115,7 @@ def write_varint_list(region: Region, piece: Piece, tag: int, values: Int64s, co
 @helper
 def regroup(region: Region, piece: Piece, offsets: Int64s, rows: int) -> None:
     """Makes a piece with a row per item into one with a row per list."""
-    by_item, by_list, first = piece.ends, view(Int64s, take(region, 8 * (rows + 1))), offsets[0]
+    by_item, by_list, first = piece.ends, view(Int64s, take(region, INT64_SIZE * (rows + 1))), offsets[0]
     for row in range(rows + 1):
         by_list[row] = by_item[offsets[row] - first]
     piece.ends = by_list
@@ -130,7 +130,7 @@ def write_frames(
     With a `tag_size` of 0 there is no tag, and with -1 no length either. `piece` may be one of the
     parts. Returns the size of the largest row's contents.
     """
-    ends = view(Int64s, take_zeros(region, 8 * (rows + 1)))  # holds each row's size until it is written
+    ends = view(Int64s, take_zeros(region, INT64_SIZE * (rows + 1)))  # holds each row's size until it is written
     is_simple = tag & 7 != GROUP_START
     for part in range(part_count):
         part_ends, size_bits = parts[part].ends, 0
@@ -142,7 +142,7 @@ def write_frames(
     for row in range(rows):
         total += ends[row + 1]
         largest = max(largest, ends[row + 1])
-    data = take(region, total + rows * (2 * tag_size + 10))
+    data = take(region, total + rows * (2 * tag_size + MAX_VARINT))
     is_simple &= largest < 0x80
     # The same loop, compiled again for the commonest cases.
     if is_simple and part_count == 1:

@@ -12,7 +12,7 @@ from shardwire.kernels.machine import leading_zeros, load_byte, load_word, widen
 from shardwire.kernels.objects import Bindings
 from shardwire.kernels.strings import new_string
 from shardwire.kernels.structs import Int32s, Int64s, Struct, address_of, view
-from shardwire.kernels.tables import BOOL, FLOAT, MESSAGE, TEXT, UNSIGNED, Column, Field, Job
+from shardwire.kernels.tables import BOOL, FLOAT, INT64_SIZE, MESSAGE, TEXT, UNSIGNED, Column, Field, Job
 
 
 class _Slot(Struct):
@@ -22,6 +22,7 @@ class _Slot(Struct):
 
 Memo = tuple[_Slot, int]  # the latest item for each hash, and the mask for hashes
 _SLOT_SIZE, _MAX_SLOTS = sizeof(_Slot), 1 << 15
+MEMO_SIZE = _SLOT_SIZE * _MAX_SLOTS
 
 
 @kernel_with_gil
@@ -46,7 +47,7 @@ def make_objects(address: int, bindings: int, tree: int, tree_size: int, result:
 
 @inline
 def _new_message(bindings: Bindings, kind: int) -> int:
-    message = cpython.vector_call(bindings.new_object, address_of(bindings.classes) + 8 * kind, 1, 0)
+    message = cpython.vector_call(bindings.new_object, address_of(bindings.classes) + INT64_SIZE * kind, 1, 0)
     if message and bindings.is_partial[kind] and cpython.set_attribute(message, bindings.partial_name, bindings.true):
         cpython.drop(message)
         return 0
@@ -99,7 +100,7 @@ def _attach(job: Job, bindings: Bindings, columns: Column, index: int, children:
 @inline
 def _bits_at(column: Column, index: int) -> int:
     if column.width == 8:
-        return load_word(column.data + 8 * index)
+        return load_word(column.data + INT64_SIZE * index)
     return view(Int32s, column.data)[index] if column.width == 4 else load_byte(column.data + index)
 
 
@@ -115,13 +116,13 @@ def _is_set(field: Field, column: Column, row: int) -> bool:
 
 @inline
 def _new_memo(job: Job, field: Field, column: Column) -> Memo:
-    """The payloads have been read by now, so it takes their place. A mask of 0 stands for none."""
+    """A mask of 0 stands for none."""
     count = column.count if field.form < TEXT else column.rows
     if count < 1024 or field.form == MESSAGE or field.form == BOOL:
         return view(_Slot, 0), 0
-    slots = min(1 << 60 - leading_zeros(count), _MAX_SLOTS)
-    zero(job.staging, _SLOT_SIZE * slots)
-    return view(_Slot, job.staging), slots - 1
+    slots = min(1 << (60 - leading_zeros(count)), _MAX_SLOTS)  # about an eighth as many as there are items
+    zero(job.memo, _SLOT_SIZE * slots)
+    return view(_Slot, job.memo), slots - 1
 
 
 @inline
@@ -171,7 +172,7 @@ def _make_item(bindings: Bindings, field: Field, column: Column, children: int, 
 def _as_double(bits: int) -> int:
     """The CPU's own conversion would change a signalling NaN."""
     if bits & 0x7FFFFFFF > 0x7F800000:
-        return bits >> 31 << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29
+        return ((bits >> 31) << 63) | (0x7FF << 52) | ((bits & 0x7FFFFF) << 29)
     return widen_float(bits)
 
 

@@ -8,12 +8,24 @@ from ctypes import sizeof
 
 from shardwire.kernels import cpython
 from shardwire.kernels.jit import helper, inline, kernel_with_gil
-from shardwire.kernels.machine import copy, load_word, narrow_float
+from shardwire.kernels.machine import copy, narrow_float
 from shardwire.kernels.numbers import is_declared
 from shardwire.kernels.objects import Bindings
 from shardwire.kernels.scratch import add_column, column_count, columns_of, release, take, take_zeros
-from shardwire.kernels.structs import Bytes, Int32s, Int64s, Struct, view
-from shardwire.kernels.tables import BOOL, FLOAT, MAX_DEPTH, MESSAGE, NONE, TEXT, UNSIGNED, Column, Field, Job
+from shardwire.kernels.structs import Bytes, Int32s, Int64s, Struct, address_of, view
+from shardwire.kernels.tables import (
+    BOOL,
+    FLOAT,
+    INT64_SIZE,
+    MAX_DEPTH,
+    MESSAGE,
+    NONE,
+    TEXT,
+    UNSIGNED,
+    Column,
+    Field,
+    Job,
+)
 
 
 class RefusedError(Exception):
@@ -45,19 +57,19 @@ def read_objects(address: int, bindings: int, messages: int, check_required: boo
     release(job.pending)
     job.root = 0
     root = add_column(job, NONE, 0)
-    root.count = root.input_count = cpython.size_of(messages)
-    root.inputs = take_zeros(job.pending, _NODE_SIZE * root.count)
+    root.count = cpython.size_of(messages)
+    root.objects = take_zeros(job.pending, _NODE_SIZE * root.count)
     for row in range(root.count):
-        view(_Node, root.inputs)[row].item = cpython.items_of(messages)[row]
+        view(_Node, root.objects)[row].item = cpython.items_of(messages)[row]
     index = 0
     while index < column_count(job):
         column = columns_of(job)[index]
         if job.fields[column.field].form == MESSAGE:
             _require(column.depth <= MAX_DEPTH)
             _read_messages(job, view(Bindings, bindings), index, check_required)
-        elif column.inputs:  # a list of strings
+        elif column.objects:  # a list of strings
             elements = add_column(job, index, column.field)
-            _read_strings(job, view(Bindings, bindings), elements, view(Int64s, column.inputs))
+            _read_strings(job, view(Bindings, bindings), elements, view(Int64s, column.objects))
         index += 1
     return index
 
@@ -65,10 +77,10 @@ def read_objects(address: int, bindings: int, messages: int, check_required: boo
 @inline
 def _read_messages(job: Job, bindings: Bindings, index: int, check_required: bool) -> None:
     parent = columns_of(job)[index]
-    type_index, nodes, rows = job.fields[parent.field].child, view(_Node, parent.inputs), parent.count
+    type_index, nodes, rows = job.fields[parent.field].child, view(_Node, parent.objects), parent.count
     kind = job.types[type_index]
     release(job.work)
-    by_field = view(Int64s, take_zeros(job.work, 8 * kind.field_count))  # each: an object or 0 per row
+    by_field = view(Int64s, take_zeros(job.work, INT64_SIZE * kind.field_count))  # each: an object or 0 per row
     for row in range(rows):
         if kind.is_map_entry:
             _file(job, by_field, 0, rows, row, nodes[row].key)
@@ -86,7 +98,7 @@ def _read_messages(job: Job, bindings: Bindings, index: int, check_required: boo
 @inline
 def _file(job: Job, by_field: Int64s, place: int, rows: int, row: int, value: int) -> None:
     if by_field[place] == 0:
-        by_field[place] = take_zeros(job.work, 8 * rows)
+        by_field[place] = take_zeros(job.work, INT64_SIZE * rows)
     view(Int64s, by_field[place])[row] = value
 
 
@@ -105,13 +117,13 @@ def _file_attributes(
         cpython.resume_collector()
     _require(attributes != 0)
     cpython.drop(attributes)  # The message keeps it alive.
-    cursor = view(Int64s, job.tail)  # position, key, value
-    cursor[0] = 0
-    while cpython.dict_next(attributes, job.tail, job.tail + 8, job.tail + 16):
-        _require(cpython.type_of(cursor[1]) == bindings.str_type)
-        found = cpython.dict_get(bindings.places[kind], cursor[1])
+    cursor = view(cpython.DictCursor, job.dict_cursor)
+    cursor.position = 0
+    while cpython.next_item(attributes, cursor):
+        _require(cpython.type_of(cursor.key) == bindings.str_type)
+        found = cpython.dict_get(bindings.places[kind], cursor.key)
         _require(found != 0)
-        place, value = cpython.int_value(found), cursor[2]
+        place, value = cpython.int_value(found), cursor.value
         field = job.fields[job.types[kind].first_field + place]
         if field.repeated:
             _require(cpython.type_of(value) == (bindings.dict_type if field.is_map else bindings.list_type))
@@ -130,7 +142,7 @@ def _length(field: Field, value: int) -> int:
 def _read_field(job: Job, bindings: Bindings, parent: int, field_index: int, values: Int64s) -> None:
     column, field = add_column(job, parent, field_index), job.fields[field_index]
     if field.form == MESSAGE or field.repeated:
-        column.offsets = take_zeros(job.results, 8 * (column.rows + 1))
+        column.offsets = take_zeros(job.results, INT64_SIZE * (column.rows + 1))
         for row in range(column.rows):
             column.count += _length(field, values[row])
             view(Int64s, column.offsets)[row + 1] = column.count
@@ -144,12 +156,12 @@ def _read_field(job: Job, bindings: Bindings, parent: int, field_index: int, val
         _queue_messages(job, column, values)
         return
     if field.repeated:
-        flat, offsets = take(job.pending, 8 * column.count), view(Int64s, column.offsets)
+        flat, offsets = take(job.pending, INT64_SIZE * column.count), view(Int64s, column.offsets)
         for row in range(column.rows):
             for index in range(offsets[row + 1] - offsets[row]):
                 view(Int64s, flat)[offsets[row] + index] = cpython.items_of(values[row])[index]
         if field.form >= TEXT:
-            column.inputs = flat
+            column.objects = flat
             return
         values = view(Int64s, flat)
     if field.form >= TEXT:
@@ -161,17 +173,17 @@ def _read_field(job: Job, bindings: Bindings, parent: int, field_index: int, val
 @inline
 def _queue_messages(job: Job, column: Column, values: Int64s) -> None:
     field, offsets = job.fields[column.field], view(Int64s, column.offsets)
-    column.inputs = take_zeros(job.pending, _NODE_SIZE * column.count)
-    nodes, parents = view(_Node, column.inputs), columns_of(job)[column.parent].inputs
-    cursor = view(Int64s, job.tail)
+    column.objects = take_zeros(job.pending, _NODE_SIZE * column.count)
+    nodes, parents = view(_Node, column.objects), columns_of(job)[column.parent].objects
+    cursor = view(cpython.DictCursor, job.dict_cursor)
     for row in range(column.rows):
-        cursor[0] = 0
+        cursor.position = 0
         for index in range(offsets[row + 1] - offsets[row]):
             node = nodes[offsets[row] + index]
             node.parent = parents + _NODE_SIZE * row
             if field.is_map:
-                cpython.dict_next(values[row], job.tail, job.tail + 8, job.tail + 16)
-                node.key, node.item = cursor[1], cursor[2]
+                cpython.next_item(values[row], cursor)
+                node.key, node.item = cursor.key, cursor.value
             else:
                 node.item = cpython.items_of(values[row])[index] if field.repeated else values[row]
 
@@ -179,14 +191,14 @@ def _queue_messages(job: Job, column: Column, values: Int64s) -> None:
 @helper
 def _read_strings(job: Job, bindings: Bindings, column: Column, values: Int64s) -> None:
     field, size = job.fields[column.field], 0
-    column.offsets = take_zeros(job.results, 8 * (column.rows + 1))
+    column.offsets = take_zeros(job.results, INT64_SIZE * (column.rows + 1))
     offsets = view(Int64s, column.offsets)
     for row in range(column.rows):  # Each value gives way to the address of its bytes.
         value = values[row]
         if value and field.form == TEXT and cpython.type_of(value) == bindings.str_type:
-            values[row] = cpython.utf8_of(value, job.tail)
+            values[row] = cpython.utf8_of(value, address_of(job.text_size))
             _require(values[row] != 0)
-            size += load_word(job.tail)
+            size += job.text_size[0]
         elif value:
             _require(cpython.type_of(value) == bindings.bytes_type and not field.checks_utf8)
             values[row] = cpython.contents_of(value)

@@ -1,0 +1,140 @@
+"""`export`."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from shardwire.analysis.export.folder import ExportFolder, is_own_name
+from shardwire.analysis.export.parts import Part, deal, digest_of
+from shardwire.analysis.findings import FINDINGS
+from shardwire.analysis.inventory import Phases, warn_of_broken
+from shardwire.analysis.scanning import read_files, survey
+from shardwire.analysis.tables import FILES, bounded_tables
+from shardwire.extras import require
+from shardwire.files import PathLike
+from shardwire.formats.declarations import Options
+from shardwire.frames import conformed
+from shardwire.sharding.rules import CommonRule
+from shardwire.sources.file import ModelFile
+from shardwire.sources.finding import Paths, as_path_list
+from shardwire.text import path_text
+
+_RETRIES = 3
+_ROWS_KEPT = "; the other tables keep its rows from an earlier export"
+
+
+def export(
+    paths: Paths,
+    to: PathLike,
+    dims: Mapping[str, int] | None = None,
+    phases: Phases = "last",
+    scheduler: Any = None,
+) -> pl.DataFrame:
+    """Scans like `scan`, in bounded memory, and writes `to/<table>/*.parquet`. Returns the `files` table.
+
+    Run again with the same paths, it does only what is missing or has changed. `scheduler` is the
+    address of a Dask scheduler, or a client, whose workers share this file system.
+    """
+    files = write_datasets(paths, to, dims, phases, scheduler, lambda steps, total: steps)
+    warn_of_broken(files)
+    return files
+
+
+def write_datasets(
+    paths: Paths,
+    to: PathLike,
+    dims: Mapping[str, int] | None,
+    phases: str,
+    scheduler: Any,
+    progress: Callable[[Iterable[Any], int], Iterable[Any]],
+) -> pl.DataFrame:
+    paths, options = as_path_list(paths), Options.of(dims, phases)
+    request = digest_of(sorted(map(os.path.abspath, paths)))
+    folder = ExportFolder(Path(to).absolute(), request)
+    files = survey(paths, options, ignore=is_own_name)
+    old = folder.parts()
+    parts = deal(files, old, request, options)
+    missing = [part for part in parts if not folder.is_published(part)]
+    outdated = set(old) - {part.name for part in parts}
+    # A run that only adds rows shows each part when it is ready. Any other changes nothing until all are.
+    only_adds = not outdated and not any(part.name in old for part in missing)
+
+    with _client(scheduler) as client:
+        folder.prepare(missing)
+        try:
+            for part in progress(_stage_all(missing, folder, options, client), len(missing)):
+                if only_adds:
+                    folder.publish([part])
+        except Exception:  # After Ctrl-C or a kill, what is staged serves the next run.
+            folder.tidy()
+            raise
+    if not only_adds:
+        folder.publish(missing, outdated)
+    folder.tidy()
+    return _files_table(folder, parts, files)
+
+
+def _stage_all(parts: list[Part], folder: ExportFolder, options: Options, client: Any) -> Iterator[Part]:
+    """Yields each part once it is staged."""
+    if client is None:
+        for part in parts:
+            stage_part(part, folder, options)
+            yield part
+        return
+    futures = {client.submit(stage_part, part, folder, options, pure=False, retries=_RETRIES): part for part in parts}
+    try:
+        for future in require("distributed").as_completed(futures, loop=client.loop):
+            future.result()
+            yield futures[future]
+    finally:
+        client.cancel(list(futures))
+
+
+def stage_part(part: Part, folder: ExportFolder, options: Options) -> None:
+    if folder.is_staged(part):
+        return
+    files = copy.deepcopy(part.files)  # A retry must start from the same files.
+    result = read_files(files, options)
+    out_of_reach = [file for file in files if file.may_pass or file.needs_install]
+    kept = _with_earlier_rows(out_of_reach, folder.read("files", part.name)) if out_of_reach else []
+    for name, table in bounded_tables().items():
+        rows: Iterable[pl.DataFrame] = result.in_steps(table)
+        if kept and table is not FILES:
+            earlier = conformed(folder.read(name, part.name), table.schema).filter(pl.col("file").is_in(kept))
+            if table is FINDINGS:
+                earlier = earlier.filter(pl.col("rule") != CommonRule.BROKEN_FILE.label)
+            rows = chain(rows, [earlier])
+        folder.stage(name, part, rows, is_final=not out_of_reach)
+
+
+def _with_earlier_rows(files: list[ModelFile], earlier: pl.DataFrame) -> list[str]:
+    """Those of the files that an earlier run has read. Nothing says that their rows are wrong, so they stay."""
+    had_rows = set(earlier.filter((pl.col("status") == "ok") | pl.col("detail").str.ends_with(_ROWS_KEPT))["file"])
+    kept = [file for file in files if path_text(file.path) in had_rows]
+    for file in kept:
+        file.detail = f"{file.detail}{_ROWS_KEPT}"
+    return [path_text(file.path) for file in kept]
+
+
+def _files_table(folder: ExportFolder, parts: list[Part], files: list[ModelFile]) -> pl.DataFrame:
+    """In the order of a scan, with the files that are out of sight last."""
+    places = {file.path: place for place, file in enumerate(files)}
+    order = pl.Series([places.get(file.path, len(places)) for part in parts for file in part.files], dtype=pl.Int64)
+    return pl.concat(folder.read("files", part.name) for part in parts).sort(order, maintain_order=True)
+
+
+@contextlib.contextmanager
+def _client(scheduler: Any) -> Iterator[Any]:
+    if isinstance(scheduler, str):
+        if not scheduler.strip():
+            raise ValueError("the scheduler's address is blank: give one such as tcp://host:8786")
+        with require("distributed").Client(scheduler, set_as_default=False) as client:
+            yield client
+    else:
+        yield scheduler

@@ -1,0 +1,3 @@
+"""Exit codes."""
+
+FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130

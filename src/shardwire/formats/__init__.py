@@ -1,0 +1,1 @@
+"""What a format declares, how its files are read, and a folder for each format."""

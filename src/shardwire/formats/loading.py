@@ -1,0 +1,115 @@
+"""Opens files and decodes them, many at a time. A file that fails gets a cause and stops no other."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any
+
+from shardwire.batch.core import records_of
+from shardwire.batch.functions import decode
+from shardwire.compression import DAMAGE
+from shardwire.formats.declarations import Encoding, Format, Group
+from shardwire.formats.recognition import Recognizer
+from shardwire.sources.contents import opened
+from shardwire.sources.file import ModelFile, UnreadableError
+from shardwire.sources.walking import leads_nowhere
+from shardwire.text import one_of
+
+_GROUP_BYTES = 1 << 26
+_GROUP_FILES = 4096
+
+_Rows = list[tuple[ModelFile, Any]]
+
+
+def recognizer_of(formats: Sequence[Format]) -> Recognizer:
+    return Recognizer({encoding: each.kind for each in formats for encoding in each.encodings})
+
+
+def load_groups(files: Iterable[ModelFile], formats: Sequence[Format]) -> Iterator[Group]:
+    """Loads the files that are still `ok`, and records on each what became of it."""
+    recognizer = recognizer_of(formats)
+    no_model = f"not {one_of([each.phrase for each in formats])}"
+    waiting: dict[Encoding, _Rows] = {}
+    size = count = 0
+    for file in files:
+        if file.status != "ok":
+            continue
+        if loaded := _try_to_load(file, recognizer):
+            encoding, rows = loaded
+            waiting.setdefault(encoding, []).extend((file, row) for row in rows)
+            size += sum(len(row) for row in rows if isinstance(row, Sized))
+            count += 1
+        elif file.status == "ok":
+            file.kind = None
+            file.skip(no_model)
+        if size > _GROUP_BYTES or count >= _GROUP_FILES:
+            yield from _groups_of(waiting)
+            size = count = 0
+    yield from _groups_of(waiting)
+
+
+def _try_to_load(file: ModelFile, recognizer: Recognizer) -> tuple[Encoding, Sequence[Any]] | None:
+    if file.obstacle and leads_nowhere(file.obstacle) and not recognizer.is_named_like_a_model(file):
+        file.skip("a link that leads nowhere")
+        return None
+    try:
+        return _load(file, recognizer)
+    except ImportError as error:
+        file.skip(str(error))
+        file.needs_install = True
+    except MemoryError:
+        _fail_for_memory(file)
+    except (UnreadableError, *DAMAGE) as error:
+        if file.kind is None and (promised := recognizer.promised(file)):
+            file.kind = recognizer.kinds[promised]
+        if isinstance(error, OSError) and error.errno:
+            file.fail(error.strerror or str(error))
+            file.may_pass = True
+        else:
+            file.fail(str(error) if isinstance(error, UnreadableError) else f"the gzip data is damaged: {error}")
+    return None
+
+
+def _load(file: ModelFile, recognizer: Recognizer) -> tuple[Encoding, Sequence[Any]] | None:
+    if file.obstacle:
+        raise file.obstacle
+    if not recognizer.is_worth_opening(file):
+        return None
+    with opened(file) as contents:
+        if contents is None or (encoding := recognizer.encoding_of(file, contents.head)) is None:
+            return None
+        file.kind = recognizer.kinds[encoding]
+        rows = encoding.load(file, contents) if encoding.load else [contents.message(encoding.selection)]
+    return (encoding, rows) if rows else None
+
+
+def _fail_for_memory(file: ModelFile) -> None:
+    file.fail("there is not enough memory to read it")
+    file.may_pass = True
+
+
+def _groups_of(waiting: dict[Encoding, _Rows]) -> Iterator[Group]:
+    """Empties `waiting` as it goes."""
+    for encoding in list(waiting):
+        for group in _decoded(encoding, waiting.pop(encoding)):
+            sifted = encoding.sift(group) if encoding.sift else group
+            if sifted.files:
+                yield sifted
+
+
+def _decoded(encoding: Encoding, rows: _Rows) -> Iterator[Group]:
+    files = [file for file, _ in rows]
+    if encoding.message is None:
+        yield Group(encoding, files, [row for _, row in rows])
+        return
+    try:
+        batch = decode(encoding.message, [payload for _, payload in rows], encoding.fields, "mask")
+    except MemoryError:
+        if len(rows) == 1:
+            _fail_for_memory(files[0])
+            return
+        yield from _decoded(encoding, rows[: len(rows) // 2])
+        yield from _decoded(encoding, rows[len(rows) // 2 :])
+        return
+    rows.clear()  # The bytes are not held while the group is worked on.
+    for error in batch.errors:
+        files[error.row].fail(error.detail)
+    yield Group(encoding, files, records_of(batch)).still_ok()

@@ -1,0 +1,1 @@
+"""ONNX models, and their multi-device annotations."""

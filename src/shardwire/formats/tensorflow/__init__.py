@@ -1,0 +1,1 @@
+"""The clusters that TensorFlow hands to XLA."""

@@ -1,0 +1,1 @@
+"""XLA's modules, as JAX and other frameworks dump them."""
