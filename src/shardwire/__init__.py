@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from shardwire.analysis.diff import diff
     from shardwire.analysis.export.writing import export
     from shardwire.analysis.extract import extract
     from shardwire.analysis.inventory import Inventory, scan
     from shardwire.analysis.placement import Placement, place
+    from shardwire.analysis.review.diff import diff
+    from shardwire.analysis.review.sides import baseline
     from shardwire.batch.core import Batch
     from shardwire.batch.functions import concat, decode, encode
     from shardwire.batch.streams import iter_delimited, read_delimited, write_delimited
@@ -24,11 +25,12 @@ if TYPE_CHECKING:
     from shardwire.message import Message, message_type
 
 _HOMES = {
-    "analysis.diff": "diff",
+    "analysis.review.diff": "diff",
     "analysis.export.writing": "export",
     "analysis.extract": "extract",
     "analysis.inventory": "Inventory scan",
     "analysis.placement": "Placement place",
+    "analysis.review.sides": "baseline",
     "batch.core": "Batch",
     "batch.functions": "concat decode encode",
     "batch.streams": "iter_delimited read_delimited write_delimited",
@@ -50,6 +52,7 @@ __all__ = [
     "Placement",
     "Ragged",
     "Strings",
+    "baseline",
     "concat",
     "decode",
     "device_lists",

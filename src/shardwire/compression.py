@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from shardwire.files import PathLike
+from shardwire.files import PathLike, shown_path
 
 # What damaged data raises. An `OSError` is damage only if it has no `errno`.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, OSError)
@@ -62,17 +62,18 @@ _BY_SUFFIX = {
 
 
 def _suffix(path: PathLike) -> str:
-    return os.path.splitext(os.fspath(path))[1].lower()
+    return os.path.splitext(shown_path(path))[1].lower()
 
 
-def is_gzip(path: PathLike) -> bool:
-    return _suffix(path) == ".gz"
+def without_compression(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in _BY_SUFFIX else name
 
 
 def compression_to_write(path: PathLike) -> Compression | None:
     if _suffix(path) in _NOT_WRITTEN:
         known = ", ".join(_BY_SUFFIX)
-        raise ValueError(f"{os.fspath(path)}: shardwire does not compress as {_suffix(path)}; it writes {known}")
+        raise ValueError(f"{shown_path(path)}: shardwire does not compress as {_suffix(path)}; it writes {known}")
     return _BY_SUFFIX.get(_suffix(path))
 
 

@@ -10,9 +10,12 @@ import secrets
 import selectors
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
+
+from shardwire.remote import as_os_errors, file_system_of, is_url, open_url, without_secrets
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -41,7 +44,10 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
     A pipe or a device is written directly. So is a name like `/dev/stdout`, from where its descriptor stands.
     """
-    if (descriptor := _descriptor_named(os.fspath(path))) is not None:
+    if is_url(path):
+        with _upload_to(str(path)) as file:
+            yield file
+    elif (descriptor := _descriptor_named(os.fspath(path))) is not None:
         if descriptor == 1 and sys.stdout is not None:
             flush(sys.stdout)  # What was printed comes first.
         with open(descriptor, "wb", buffering=0, closefd=False) as raw, io.BufferedWriter(Blocking(raw)) as file:
@@ -52,6 +58,26 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     else:
         with _draft_of(path) as file:
             yield file
+
+
+@contextlib.contextmanager
+def _upload_to(url: str) -> Iterator[BinaryIO]:
+    """A bucket shows an object only once its upload is complete, and none begins until the contents are."""
+    system, path = file_system_of(url)
+    if getattr(system, "local_file", False):
+        with _draft_of(path) as file:
+            yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        draft = os.path.join(folder, "draft")
+        with open(draft, "xb") as file:
+            yield file
+        with as_os_errors(url):
+            system.put_file(draft, path)
+
+
+def open_binary(path: PathLike) -> Any:
+    return open_url(str(path)) if is_url(path) else open(path, "rb")
 
 
 def _descriptor_named(path: str) -> int | None:
@@ -156,3 +182,7 @@ class Blocking(io.RawIOBase):
         view = memoryview(data).cast("B")
         write_all(self._file, view)
         return len(view)
+
+
+def shown_path(path: PathLike) -> str:
+    return without_secrets(str(path)) if is_url(path) else os.fsdecode(path)

@@ -3,7 +3,8 @@
 import html
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 # Control characters, and those that reorder or break lines.
 UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
@@ -45,7 +46,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def html_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[object]], remark: str = "") -> str:
+def html_table(
+    title: str, heading: Sequence[str], rows: Iterable[Sequence[object]], remarks: Sequence[str] = ()
+) -> str:
     """For Jupyter. The classes keep MathJax away from what lies between dollars."""
 
     def tagged(tag: str, cells: Iterable[object]) -> str:
@@ -54,7 +57,7 @@ def html_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[objec
 
     body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
     table = f"<table><thead><tr>{tagged('th', heading)}</tr></thead><tbody>{body}</tbody></table>" if body else ""
-    parts = tagged("b", [title]), table, tagged("small", [remark] * bool(remark))
+    parts = tagged("b", [title]), table, tagged("div", remarks)
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
@@ -67,3 +70,24 @@ def one_of(words: Sequence[str]) -> str:
     """`a, b or c`"""
     *others, last = words
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def distinguishing(paths: Sequence[str]) -> list[str]:
+    """The part of each path that differs from the others. If all the folders differ, they are enough."""
+    folders = [path.rpartition("/")[0] for path in paths]
+    parts = [path.split("/") for path in (folders if len(set(folders)) == len(paths) > 1 and all(folders) else paths)]
+    for end in (0, -1):
+        while parts and min(map(len, parts)) > 1 and len({each[end] for each in parts}) == 1:
+            for each in parts:
+                del each[end]
+    return ["/".join(each) for each in parts]
+
+
+def needed_for(program: Mapping[str, Any]) -> dict[str, float]:
+    """From a row of `summary()`: the parts of its `total_bytes`, under the names that people read."""
+    sizes = {
+        "arguments": program["argument_bytes"],
+        "outputs": program["output_bytes"] - program["alias_bytes"],
+        "temporaries": program["temp_bytes"],
+    }
+    return {**sizes, "constants": program["total_bytes"] - sum(sizes.values())}

@@ -21,7 +21,7 @@ from pathlib import Path
 import pytest
 
 import shardwire
-from shardwire.analysis.diff import DIFF_SCHEMA
+from shardwire.analysis.review.diff import DIFF_SCHEMA
 from shardwire.cli.main import cli
 from tests.support.files import SCHEMAS, TABLES
 from tests.support.rules import FATAL_RULES

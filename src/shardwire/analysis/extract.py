@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
+from shardwire.analysis.scanning import find_models
 from shardwire.batch.core import Batch
 from shardwire.batch.functions import concat, decode, encode
 from shardwire.columns import Records
@@ -16,7 +17,7 @@ from shardwire.formats.loading import load_groups
 from shardwire.formats.registry import FORMATS, format_of_kind
 from shardwire.schema import Schema, schema_of
 from shardwire.sources.file import ModelFile, UnreadableError
-from shardwire.sources.finding import Paths, find_files
+from shardwire.sources.finding import Paths
 from shardwire.text import path_text, printable
 
 _WHERE = {"file": pl.String, "node": pl.String, "configuration": pl.String}
@@ -40,7 +41,7 @@ def extract(
         raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
     wanted = schema_of(message_type)
     target = _declared(wanted.name)
-    files = find_files(paths)
+    files = find_models(paths)
     found: list[_Found] = []
     for group in load_groups(files, list(map(_for_extraction, FORMATS))):
         names = pl.Series([path_text(file.path) for file in group.files])
@@ -49,6 +50,7 @@ def extract(
         collector = _Collector(target, format_of_kind(group.files[0].kind))
         zeros = np.zeros(len(where), np.int64)
         found += collector.collect(group.rows, where, order=zeros, positions=zeros)
+    files = [part for file in files for part in file.parts or [file]]
     if broken := [printable(f"{path_text(file.path)}: {file.detail}") for file in files if file.status == "error"]:
         if on_error == "raise":
             raise ValueError(broken[0])
@@ -62,7 +64,7 @@ def extract(
 
 def _for_extraction(original: Format) -> Format:
     """With its protos decoded whole, and its text passed over."""
-    protos = [replace(each, fields=None) for each in original.encodings if each.load is None]
+    protos = [replace(each, fields=None) for each in original.encodings if each.signatures]
     texts = [replace(each, load=_refuse_if_named) for each in original.encodings if each.load and each.opening]
     return replace(original, encodings=protos + texts)
 

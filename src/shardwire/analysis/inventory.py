@@ -4,17 +4,19 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
 
 from shardwire.analysis.placement import Placement
 from shardwire.analysis.scan_result import ScanResult
 from shardwire.analysis.scanning import scan_paths
+from shardwire.analysis.summary import is_program, ranking, with_labels
 from shardwire.analysis.tables import bounded_tables, public_tables
 from shardwire.analysis.tensors import SHARDS, shards
 from shardwire.files import PathLike
 from shardwire.formats.declarations import Options, Table
+from shardwire.formats.registry import format_tables
 from shardwire.sources.finding import Paths
 from shardwire.text import counted, html_table, printable
 
@@ -23,16 +25,24 @@ if TYPE_CHECKING:
 
 Phases = Literal["last", "all"]
 
-_SHOWN_FILES = 10
+_SHOWN_FILES, _SHOWN_MODELS = 10, 30
 
 
-def scan(paths: Paths, dims: Mapping[str, int] | None = None, phases: Phases = "last") -> "Inventory":
-    """Reads the ONNX models, HLO modules and TensorFlow clustering results under files, folders or globs.
+def scan(
+    paths: Paths,
+    dims: Mapping[str, int] | None = None,
+    phases: Phases = "last",
+    modules: str | None = None,
+    mesh: Mapping[str, int] | None = None,
+) -> "Inventory":
+    """Reads ONNX models, XLA programs and TensorFlow clustering results.
 
-    `dims` binds ONNX's symbolic sizes. Of a module that XLA dumped many times, only the last phase
-    is read unless `phases="all"`. Broken files get the status `error`, and one warning.
+    `paths` is a file, folder, glob, archive or URL, text, or JAX's `Lowered` or `Compiled`; a list of these; or a dict
+    from label to these. `dims` binds ONNX's symbolic sizes. The files of one XLA program are joined unless
+    `phases="all"`. `modules` is a glob for the programs to keep, and `mesh` names the axes of those that have no
+    names. Broken files get the status `error`, and one warning.
     """
-    inventory = Inventory(scan_paths(paths, Options.of(dims, phases)))
+    inventory = Inventory(scan_paths(paths, Options.of(dims, phases, modules, mesh)))
     warn_of_broken(inventory.files())
     return inventory
 
@@ -72,13 +82,32 @@ class Inventory:
         ids = _ids_of(tensor) if isinstance(tensor, pl.DataFrame) else [tensor]
         if len(ids) != 1:
             raise ValueError(f"placement takes one row of tensors(), not {len(ids)}")
-        return Placement(self.result.geometry_of(ids[0]))
+        return self.result.placement_of(ids[0])
 
     def plot_memory(self, file: PathLike | None = None, configuration: str | None = None) -> "Figure":
-        """Bytes per device, a panel for each model and configuration. Needs the `plot` extra."""
-        from shardwire.plot.charts import plot_memory
+        """What fills a device. Without a buffer assignment: the weights on each device. Needs the `plot` extra."""
+        from shardwire.plot import charts, programs
 
-        return plot_memory(self.memory(), file, configuration)
+        models = charts.of_file(self.summary(), file, "devices")
+        if configuration is not None or not models["total_bytes"].count():
+            return charts.plot_memory(self.memory(), file, configuration)
+        timeline = self.result.table(format_tables()["timeline"])
+        return programs.plot_memory(with_labels(models.filter(is_program())), self.buffers(), timeline)
+
+    def plot_traffic(self, file: PathLike | None = None) -> "Figure":
+        """The bytes that a device sends in a step, by mesh axis. Needs the `plot` extra."""
+        from shardwire.plot import charts, programs
+
+        routes = charts.of_file(self.result.table(format_tables()["routes"]), file, "collectives")
+        return programs.plot_traffic(
+            with_labels(charts.of_file(self.summary().filter(is_program()), file, "programs")), routes
+        )
+
+    def plot_summary(self) -> "Figure":
+        """Memory against traffic, with a point for each program. Needs the `plot` extra."""
+        from shardwire.plot.programs import plot_summary
+
+        return plot_summary(with_labels(self.summary().filter(is_program())))
 
     def plot_clusters(self, file: PathLike | None = None) -> "Figure":
         """The largest clusters, and the ops inside and outside of clusters. Needs the `plot` extra."""
@@ -86,29 +115,37 @@ class Inventory:
 
         return plot_clusters(self.clusters(), self.clustering(), file)
 
-    def _overview(self) -> tuple[str, pl.DataFrame, str]:
-        """A title, the first files with the broken ones ahead, and a remark on the rest."""
-        files = self.files()
+    def _overview(self) -> "_Overview":
+        files, summary = self.files(), self.summary()
         counts = [f"{count:,} {status}" for status, count in files["status"].value_counts().sort("status").rows()]
         held = sum(len(models.tensors) for models in self.result.placed)
         title = f"Inventory of {counted(len(files), 'file')} ({', '.join(counts) or 'none'}), {counted(held, 'tensor')}"
-        read = files.filter(pl.col("status") != "skipped")
-        shown = (read if len(read) else files).sort("status", maintain_order=True).head(_SHOWN_FILES)
-        left_out = len(files) - len(shown)
-        return title, shown, f"and {left_out:,} more: see files()" if left_out else ""
+        heading, rows = ranking(summary) if len(summary) else ([], [])
+        others = files.filter(~pl.col("file").is_in(summary["file"].implode()))
+        if len(summary) or (others["status"] != "skipped").any():
+            others = others.filter(pl.col("status") != "skipped")
+        shown = others.sort("status", maintain_order=True).head(_SHOWN_FILES).select("file", "kind", "detail")
+        remarks = [f"and {len(rows) - _SHOWN_MODELS:,} lighter ones: see summary()"] * (len(rows) > _SHOWN_MODELS)
+        remarks += [f"{path}: {', '.join(filter(None, words))}" for path, *words in shown.rows()]
+        remarks += [f"and {len(others) - len(shown):,} more: see files()"] * (len(others) > len(shown))
+        return _Overview(title, heading, rows[:_SHOWN_MODELS], remarks)
 
     def __repr__(self) -> str:
-        title, files, remark = self._overview()
-        lines = [title]
-        for row in files.iter_rows(named=True):
-            words = row["kind"], row["num_devices"] and counted(row["num_devices"], "device"), row["detail"]
-            lines.append(printable(f"{row['file']}: {', '.join(filter(None, words))}"))
-        return "\n  ".join(filter(None, [*lines, remark]))
+        title, heading, rows, remarks = self._overview()
+        cells = [list(map(printable, row)) for row in [heading, *rows] if row]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        return "\n  ".join([title, *lines, *map(printable, remarks)])
 
     def _repr_html_(self) -> str:
-        title, files, remark = self._overview()
-        files = files.select(column for column in files if column.count())
-        return html_table(title, files.columns, files.rows(), remark)
+        return html_table(*self._overview())
+
+
+class _Overview(NamedTuple):
+    title: str
+    heading: list[str]
+    rows: list[list[str]]
+    remarks: list[str]  # on the files that have no row, with the broken ones first
 
 
 def _add_method(table: Table) -> None:

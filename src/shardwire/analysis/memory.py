@@ -45,17 +45,27 @@ def _steps(models: PlacedModels) -> Iterator[slice]:
 
 
 def _memory_of(models: PlacedModels, configurations: slice) -> pl.DataFrame:
+    is_on_host = models.is_on_host
+    if not is_on_host.any():
+        return _held(models, configurations, models.geometry).with_columns(host_bytes=0)
+    on_device = _held(models, configurations, models.geometry.weightless_where(is_on_host))
+    on_host = _held(models, configurations, models.geometry.weightless_where(~is_on_host))
+    return on_device.with_columns(host_bytes=on_host["weight_bytes"])
+
+
+def _held(models: PlacedModels, configurations: slice, geometry: Geometry) -> pl.DataFrame:
     # By placement.
     rows = stored_rows(models)
     configuration = models.tensors["configuration_id"].to_numpy()[rows]
     is_wanted = (configurations.start <= configuration) & (configuration < configurations.stop)
     rows, configuration = rows[is_wanted], configuration[is_wanted]
-    geometry = models.geometry.take(rows)
+    geometry = geometry.take(rows)
     firsts, tensor = distinct_values(configuration, models.tensors["value_id"].to_numpy()[rows])
-    is_annotated = geometry.kind != UNANNOTATED
-    is_counted = ((geometry.shard_count > 0) | geometry.is_everywhere) & (geometry.shard_bytes >= 0)
+    is_annotated = (geometry.kind != UNANNOTATED) | geometry.is_only_local
+    is_everywhere = geometry.is_everywhere | geometry.is_only_local
+    is_counted = ((geometry.shard_count > 0) | is_everywhere) & (geometry.shard_bytes >= 0)
     is_alone = is_counted & (np.bincount(tensor[is_counted], minlength=len(firsts))[tensor] == 1)
-    is_uniform = is_alone & geometry.is_everywhere & ~geometry.is_uneven.any(axis=1)  # the same on every device
+    is_uniform = is_alone & is_everywhere & ~geometry.is_uneven.any(axis=1)  # the same on every device
 
     # By tensor.
     has_placement = any_by_group(tensor, is_annotated, len(firsts))
@@ -116,7 +126,7 @@ MEMORY = Table(
     doc="The bytes of weights and parameters on each device. Temporaries are not counted.",
     columns={
         "configuration": pl.String,
-        **dict.fromkeys(["device", "weight_bytes", "unannotated_bytes", "unknown_tensors"], pl.Int64),
+        **dict.fromkeys(["device", "weight_bytes", "unannotated_bytes", "unknown_tensors", "host_bytes"], pl.Int64),
     },
     query=memory,
 )

@@ -11,9 +11,10 @@ from shardwire.batch.forks import require_polars_threads
 from shardwire.columns import Ragged
 from shardwire.columns.arrays import Array, offsets_of
 from shardwire.columns.inner import as_ragged
-from shardwire.formats.messages import read_sharding
+from shardwire.formats.messages import mesh_named_by, read_sharding
 from shardwire.frames import UNKNOWN, as_series
 from shardwire.sharding.geometry import Geometry, Shards
+from shardwire.sharding.mesh import Mesh, in_mesh_words, mesh_axes
 from shardwire.sharding.rules import MAX_DEVICES
 from shardwire.sharding.shardings import INVALID, KINDS
 from shardwire.sharding.sizes import Shapes, checked_size
@@ -27,10 +28,11 @@ _SHOWN = 16
 _ONLY_TENSOR = np.zeros(1, np.int64)
 
 
-def place(sharding: Any, shape: Sequence[int], num_devices: int | None = None) -> "Placement":
-    """Applies an `OpSharding`, a `ShardingSpecProto` or XLA's text form to a tensor's global shape.
+def place(sharding: Any, shape: Sequence[int], num_devices: int | None = None, mesh: Any = None) -> "Placement":
+    """Applies an `OpSharding`, a `ShardingSpecProto` or JAX's `NamedSharding`, or the text of one, to a global shape.
 
     `num_devices` is needed only to list the devices of a sharding that names none, such as `{replicated}`.
+    `mesh`, a dict from name to size, is needed for a `PartitionSpec`.
 
     >>> place("{devices=[2,1]<=[2]}", (5, 4)).shards().rows()
     [(0, [0, 0], [3, 4]), (1, [3, 0], [5, 4])]
@@ -40,17 +42,22 @@ def place(sharding: Any, shape: Sequence[int], num_devices: int | None = None) -
     count = UNKNOWN if num_devices is None else operator.index(num_devices)
     if num_devices is not None and not 1 <= count <= MAX_DEVICES:
         raise ValueError(f"num_devices must be between 1 and {MAX_DEVICES:,}, not {num_devices}")
-    shardings = read_sharding(sharding, shapes, count)
+    axes = None if mesh is None else mesh_axes(mesh)
+    if axes is not None and num_devices is None:
+        count = Mesh.of(axes).partitions
+    shardings = read_sharding(sharding, shapes, count, axes)
     if shardings.kind[0] == INVALID:
         raise ValueError(shardings.problems.table().filter("is_fatal")["message"][0])
-    return Placement(Geometry(shardings, np.zeros(1, np.int64), shapes, np.array([UNKNOWN])))
+    geometry = Geometry(shardings, np.zeros(1, np.int64), shapes, np.array([UNKNOWN]))
+    return Placement(geometry, mesh_named_by(sharding, len(dims), axes))
 
 
 class Placement:
     """Which partition holds which slice of one tensor."""
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, mesh: Mesh | None = None) -> None:
         self._geometry = geometry
+        self._mesh = mesh
 
     @property
     def kind(self) -> str:
@@ -126,8 +133,13 @@ class Placement:
 
     @property
     def description(self) -> str:
-        """Such as `axis 0 in 2, 4 copies`."""
-        return describe(self._geometry)[0]
+        """Such as `axis 0 in 2, 4 copies`; or with a mesh, `P('data', None), copied over model`."""
+        geometry = self._geometry
+        if self._mesh is not None:
+            words = in_mesh_words(geometry.shardings, geometry.sharding[0], geometry.shapes.ranks[0], self._mesh)
+            if words.spec:
+                return f"{words.spec}, copied over {', '.join(words.copied_over)}" if words.copied_over else words.spec
+        return describe(geometry)[0]
 
     @property
     def title(self) -> str:

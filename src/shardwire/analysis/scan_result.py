@@ -7,13 +7,13 @@ import polars as pl
 
 from shardwire.analysis.findings import FINDINGS
 from shardwire.analysis.memory import MEMORY
+from shardwire.analysis.placement import Placement
 from shardwire.analysis.tables import FILES, applies
 from shardwire.analysis.tensors import tensor_ids
 from shardwire.batch.forks import require_polars_threads
 from shardwire.formats.declarations import Table
 from shardwire.formats.models import Models, PlacedModels, once
 from shardwire.frames import conformed
-from shardwire.sharding.geometry import Geometry
 from shardwire.sharding.rules import CommonRule
 from shardwire.sources.file import ModelFile
 from shardwire.text import path_text
@@ -65,12 +65,13 @@ class ScanResult:
         if waiting:
             yield _in_file_order(waiting)
 
-    def geometry_of(self, tensor_id: int) -> Geometry:
+    def placement_of(self, tensor_id: int) -> Placement:
         for models in self.placed:
             known = tensor_ids(models)
             row = np.searchsorted(known, tensor_id)
             if row < len(known) and known[row] == tensor_id:
-                return models.geometry.take(np.array([row]))
+                mesh = models.meshes[models.tensors["configuration_id"][int(row)]] if models.meshes else None
+                return Placement(models.geometry.take(np.array([row])), mesh)
         raise KeyError(f"no tensor has the id {tensor_id}")
 
     def _parts(self, table: Table) -> Iterator[pl.DataFrame]:
@@ -89,8 +90,8 @@ class ScanResult:
         schema = {"number": pl.Int64, **dict.fromkeys(["file", "kind", "status", "detail"], pl.String)}
         table = pl.DataFrame(rows, schema, orient="row")
         if overviews := list(self._parts(FILES)):
-            known = pl.concat(overviews).select("number", "module", "phase", "num_devices")
-            table = table.join(known, on="number", how="left", maintain_order="left")
+            known = pl.concat(overviews).select("number", "file", "module", "phase", "num_devices")
+            table = table.join(known, on=["number", "file"], how="left", maintain_order="left")
         return conformed(table, _numbered(FILES))
 
     def _broken_files(self) -> pl.DataFrame:

@@ -4,22 +4,14 @@ import polars as pl
 
 from shardwire.analysis.findings import FINDINGS
 from shardwire.analysis.memory import MEMORY
+from shardwire.analysis.summary import SUMMARY
 from shardwire.analysis.tensors import REPLICATED, SHARDS, TENSORS
 from shardwire.analysis.totals import TOTALS
 from shardwire.formats.declarations import Table
-from shardwire.formats.models import Models, PlacedModels
+from shardwire.formats.models import Models, PlacedModels, overview_of
 from shardwire.formats.registry import format_of_kind, format_tables
-from shardwire.text import path_text
 
-_OF_TENSORS = [TENSORS, SHARDS, MEMORY, REPLICATED, TOTALS]
-
-
-def _files(models: Models) -> pl.DataFrame:
-    """What a reader knows of its files. The inventory adds the rest of the columns, and of the rows."""
-    table = pl.DataFrame({"file_id": range(len(models.files))}).hstack(models.overview)
-    if "module" in table.columns:
-        return table
-    return table.with_columns(module=pl.Series([path_text(file.relative_path) for file in models.files]))
+_OF_TENSORS = [TENSORS, SHARDS, MEMORY, REPLICATED, SUMMARY, TOTALS]
 
 
 FILES = Table(
@@ -30,12 +22,13 @@ FILES = Table(
         "num_devices": pl.Int64,
         **dict.fromkeys(["status", "detail"], pl.String),
     },
-    query=_files,
+    query=overview_of,
 )
 
 
 def public_tables() -> dict[str, Table]:
-    return {table.name: table for table in (FILES, TENSORS, SHARDS, MEMORY, REPLICATED, FINDINGS)} | format_tables()
+    tables = FILES, SUMMARY, TENSORS, SHARDS, MEMORY, REPLICATED, FINDINGS, *format_tables().values()
+    return {table.name: table for table in tables if table.is_public}
 
 
 def bounded_tables() -> dict[str, Table]:

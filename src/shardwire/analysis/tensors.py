@@ -1,18 +1,23 @@
 """The tables with a row for each tensor, or for each of its shards."""
 
+from itertools import takewhile
+
 import numpy as np
 import polars as pl
 
 from shardwire.columns.arrays import Array, offsets_of, positions_in_groups, take_or
+from shardwire.columns.distinct import distinct_values
 from shardwire.columns.inner import sum_by_list
 from shardwire.formats.declarations import Table
 from shardwire.formats.models import NO_CONFIGURATION, PARAMETER, ROLES, WEIGHT, PlacedModels, once
 from shardwire.frames import NUMBERS, UNKNOWN, as_series, labels
 from shardwire.sharding.geometry import MAX_SLICES, Geometry
+from shardwire.sharding.mesh import InMeshWords, in_mesh_words
 from shardwire.sharding.shardings import KINDS, SINGLE
 from shardwire.sharding.sizes import times
 
 STORED_ROLES = [ROLES[WEIGHT], ROLES[PARAMETER]]
+_IN_MESH_WORDS = pl.Schema({"spec": pl.String(), "copied_over": pl.List(pl.String)})
 _IDS_PER_FILE = 1 << 32
 
 
@@ -21,7 +26,7 @@ def tensor_ids(models: PlacedModels) -> Array:
     """Ascending. They come from the file's number and the row within it, so not from how files are grouped."""
     file = models.tensors["file_id"].to_numpy()
     numbers = np.array([each.number for each in models.files], np.int64)
-    ids: Array = numbers[file] * _IDS_PER_FILE + positions_in_groups(file)
+    ids: Array = numbers[file] * _IDS_PER_FILE + positions_in_groups(numbers[file])
     return ids
 
 
@@ -56,7 +61,27 @@ def tensors(models: PlacedModels) -> pl.DataFrame:
         copies=as_series(_copies(models)),
         global_bytes=as_series(geometry.global_bytes),
         shard_bytes=as_series(geometry.shard_bytes),
+        memory_kind=labels(["device", "host"], models.is_on_host.astype(np.int64)),
+        **mesh_words(models).to_dict(),
     )
+
+
+@once
+def mesh_words(models: PlacedModels) -> pl.DataFrame:
+    """By tensor: `spec` and `copied_over`."""
+    meshes = list(dict.fromkeys([None, *models.meshes]))
+    if len(meshes) == 1:
+        return pl.DataFrame(schema=_IN_MESH_WORDS).clear(len(models.tensors))
+    numbers = {mesh: number for number, mesh in enumerate(meshes)}
+    mesh_of_tensor = np.array([numbers[mesh] for mesh in models.meshes])[models.tensors["configuration_id"].to_numpy()]
+    geometry = models.geometry
+    columns = geometry.sharding, geometry.shapes.ranks, mesh_of_tensor
+    firsts, distinct_of_tensor = distinct_values(*columns)
+    words = [
+        InMeshWords() if (mesh := meshes[number]) is None else in_mesh_words(geometry.shardings, row, rank, mesh)
+        for row, rank, number in zip(*(column[firsts].tolist() for column in columns), strict=True)
+    ]
+    return pl.DataFrame([each._asdict() for each in words], _IN_MESH_WORDS)[distinct_of_tensor]
 
 
 def on_devices(table: pl.DataFrame, models: PlacedModels) -> pl.DataFrame:
@@ -98,7 +123,7 @@ def replicated(models: PlacedModels) -> pl.DataFrame:
     is_ragged = (geometry.shard_count > even_count) & (geometry.kind <= SINGLE)
     if is_ragged.any():
         redundant[is_ragged] = _redundant_by_shard(geometry.take(np.flatnonzero(is_ragged)))
-    is_copied = (copies > 1) | is_ragged | ((copies == UNKNOWN) & geometry.is_everywhere)
+    is_copied = (copies > 1) | is_ragged
     return tensors(models)[rows].with_columns(redundant_bytes=as_series(redundant)).filter(is_copied)
 
 
@@ -120,6 +145,8 @@ TENSORS = Table(
         "shard_shape": NUMBERS,
         "placement": pl.String,
         **dict.fromkeys(["copies", "global_bytes", "shard_bytes"], pl.Int64),
+        **_IN_MESH_WORDS,
+        "memory_kind": pl.String,
     },
     query=tensors,
 )
@@ -134,10 +161,11 @@ SHARDS = Table(
     },
     query=shards,
 )
+_OLDER_COLUMNS = dict(takewhile(lambda column: column[0] != "spec", TENSORS.columns.items()))
 REPLICATED = Table(
     name="replicated",
     doc="The weights and parameters that are held more than once, worst first.",
-    columns={**TENSORS.columns, "redundant_bytes": pl.Int64},
+    columns={**_OLDER_COLUMNS, "redundant_bytes": pl.Int64, **TENSORS.columns},
     query=replicated,
     worst_first="redundant_bytes",
 )

@@ -16,7 +16,8 @@ from shardwire.codec.errors import DecodeError
 from shardwire.codec.frames import FrameInput, Frames
 from shardwire.columns import Records
 from shardwire.compression import compression_to_read, compression_to_write
-from shardwire.files import PathLike, flush, replacing, write_all
+from shardwire.files import PathLike, flush, open_binary, replacing, shown_path, write_all
+from shardwire.remote import is_url
 from shardwire.schema import Selection, schema_of
 
 
@@ -27,7 +28,7 @@ def read_delimited(
     on_error: OnError = "raise",
     threads: int | None = None,
 ) -> Batch:
-    """Decodes a whole stream from a path, a binary file or a buffer. A cut frame is one bad row."""
+    """Decodes a whole stream from a path or URL, a binary file or a buffer. A cut frame is one bad row."""
     selection = Selection.of(schema_of(message_type), fields)
     with _frames_of(source) as frames:
         return _read(selection, FrameInput(frames), on_error, threads)
@@ -72,7 +73,7 @@ def _frames_of(source: Any) -> Iterator[Frames]:
         raise TypeError("open the file in binary mode")
     if isinstance(source, str | os.PathLike):
         with open_stream(source) as (file, size):
-            yield Frames(file, os.fsdecode(source), size)
+            yield Frames(file, shown_path(source), size)
         return
     name = getattr(source, "name", "")
     with contextlib.closing(Frames(source, name if isinstance(name, str) else "")) as frames:
@@ -82,10 +83,10 @@ def _frames_of(source: Any) -> Iterator[Frames]:
 @contextlib.contextmanager
 def open_stream(path: PathLike) -> Iterator[tuple[Any, int]]:
     """The file's contents, decompressed, and their size if it is known, or else 0."""
-    with open(path, "rb") as file:
+    with open_binary(path) as file:
         compression = compression_to_read(path, file.peek())
         if compression is None:
-            yield file, os.fstat(file.fileno()).st_size
+            yield file, 0 if is_url(path) else os.fstat(file.fileno()).st_size
             return
         with compression.reader(file) as contents:
             yield contents, 0

@@ -1,13 +1,14 @@
 """The subcommands that read model files or shardings. Each returns its exit status."""
 
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
 import polars as pl
 
-from shardwire.analysis.diff import NotComparableError, differences
 from shardwire.analysis.findings import FINDINGS
-from shardwire.analysis.gates import failed_gates
+from shardwire.analysis.gates import Limits, failed_gates
 from shardwire.analysis.placement import place
 from shardwire.analysis.scan_result import ScanResult
 from shardwire.analysis.scanning import scan_paths
@@ -16,21 +17,26 @@ from shardwire.cli import output
 from shardwire.cli.progress import progress
 from shardwire.cli.report import print_report, print_unread, unread_remarks
 from shardwire.cli.status import FAILED, WRONG_CALL
-from shardwire.files import replacing
+from shardwire.files import replacing, shown_path
 from shardwire.formats.declarations import Options
 from shardwire.formats.registry import FORMATS
-from shardwire.text import byte_size, counted, printable
+from shardwire.sources.source import InMemory
+from shardwire.text import counted, printable
 
 _FINDINGS_OF_A_RULE = 10  # in one file
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
-def _read(paths: tuple[str, ...], dims: dict[str, int], phases: str = "last") -> ScanResult:
+def read_paths(paths: tuple[str, ...], options: Options) -> ScanResult:
     with progress("Reading") as track:
-        return scan_paths(paths, Options.of(dims, phases), lambda files: track(files, len(files)))
+        return scan_paths(_with_standard_input(paths), options, lambda files: track(files, len(files)))
 
 
-def _status(files: pl.DataFrame, names_broken: bool) -> int:
+def _with_standard_input(paths: tuple[str, ...]) -> list[object]:
+    return [InMemory(sys.stdin.buffer.read()) if path == "-" else path for path in paths]
+
+
+def status_of(files: pl.DataFrame, names_broken: bool) -> int:
     """With nothing to read, it also says why."""
     broken = files.filter(pl.col("status") == "error")
     for path, detail in broken.select("file", "detail").rows() if names_broken else ():
@@ -48,8 +54,7 @@ def _status(files: pl.DataFrame, names_broken: bool) -> int:
 
 def run_report(
     paths: tuple[str, ...],
-    dims: dict[str, int],
-    phases: str,
+    options: Options,
     top: int | None,
     shows_all: bool,
     table: str | None,
@@ -58,14 +63,14 @@ def run_report(
     tables = public_tables()
     if table is not None and table not in tables:
         raise click.BadParameter(f"{printable(table)} is not one of {', '.join(tables)}", param_hint="--table")
-    result = _read(paths, dims, phases)
+    result = read_paths(paths, options)
     is_for_people = form == "table" and table is None
-    status = _status(result.table(FILES), not is_for_people)
+    status = status_of(result.table(FILES), not is_for_people)
     if is_for_people:
         if status != WRONG_CALL:
             print_report(result, top, shows_all)
         return status
-    _remark_on_unread(result)
+    remark_on_unread(result)
     if table is not None or form == "csv":
         output.print_table(result.table(tables[table or "tensors"]), form)
     else:
@@ -73,24 +78,22 @@ def run_report(
     return status
 
 
-def _remark_on_unread(result: ScanResult) -> None:
+def remark_on_unread(result: ScanResult) -> None:
     for text in unread_remarks(result):
         output.remark(text)
 
 
 def run_check(
     paths: tuple[str, ...],
-    dims: dict[str, int],
-    phases: str,
-    max_replicated_percent: float | None,
-    max_device_bytes: int | None,
+    options: Options,
     shows_all: bool,
     form: str,
+    **limits: Any,
 ) -> int:
-    result = _read(paths, dims, phases)
-    if (status := _status(result.table(FILES), False)) == WRONG_CALL:
+    result = read_paths(paths, options)
+    if (status := status_of(result.table(FILES), False)) == WRONG_CALL:
         return status
-    findings = pl.concat([result.table(FINDINGS), failed_gates(result, max_replicated_percent, max_device_bytes)])
+    findings = pl.concat([result.table(FINDINGS), failed_gates(result, Limits(**limits))])
     if form == "table":
         _print_findings(findings, shows_all)
         print_unread(result)
@@ -99,7 +102,7 @@ def run_check(
             f"{counts} in {counted(int((result.table(FILES)['status'] != 'skipped').sum()), 'file')}", bold=True
         )
     else:
-        _remark_on_unread(result)
+        remark_on_unread(result)
         output.print_table(findings, form)
     return FAILED if (findings["severity"] == "error").any() else 0
 
@@ -122,35 +125,11 @@ def _print_findings(findings: pl.DataFrame, shows_all: bool) -> None:
         output.line()
 
 
-def run_diff(old: str, new: str, dims: dict[str, int], form: str) -> int:
-    sides = [_read((path,), dims) for path in (old, new)]
-    if status := max(_status(side.table(FILES), True) for side in sides):
-        return status
+def run_show(
+    sharding: str, shape: list[int], devices: int | None, mesh: dict[str, int] | None, plot: str | None, form: str
+) -> int:
     try:
-        changes = differences(*sides)
-    except NotComparableError as error:
-        raise click.UsageError(printable(str(error))) from None
-    for result in sides:
-        _remark_on_unread(result)
-    if form != "table":
-        output.print_table(changes, form)
-        return FAILED if len(changes) else 0
-    for (file, configuration), part in changes.group_by("file", "configuration", maintain_order=True):
-        output.line(", configuration ".join(filter(None, [file, configuration])), bold=True)
-        for row in part.iter_rows(named=True):
-            delta = row["shard_bytes_delta"]
-            gain = f" ({'+' * (delta > 0)}{byte_size(delta)} a device)" if delta else ""
-            output.line(f"  {row['change']} {row['role']} {row['tensor']}{gain}")
-            for sign, side, colour in (("-", "old", "red"), ("+", "new", "green")):
-                if row[side] is not None:
-                    output.line(f"    {sign} {row[side]}", fg=colour)
-    output.line(counted(len(changes), "difference") if len(changes) else "No differences", bold=True)
-    return FAILED if len(changes) else 0
-
-
-def run_show(sharding: str, shape: list[int], devices: int | None, plot: str | None, form: str) -> int:
-    try:
-        placement = place(sharding, shape, devices)
+        placement = place(sharding, shape, devices, mesh)
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
     if plot is not None:
@@ -168,16 +147,14 @@ def run_show(sharding: str, shape: list[int], devices: int | None, plot: str | N
     return 0
 
 
-def run_export(
-    paths: tuple[str, ...], to: str, dims: dict[str, int], phases: str, scheduler: str | None, form: str
-) -> int:
+def run_export(paths: tuple[str, ...], to: str, options: Options, scheduler: str | None, form: str) -> int:
     from shardwire.analysis.export.writing import write_datasets
 
     with progress("Writing") as track:
-        files = write_datasets(paths, to, dims, phases, scheduler, track)
+        files = write_datasets(_with_standard_input(paths), to, options, scheduler, track)
     if form == "table":
         read = counted(int((files["status"] == "ok").sum()), "model file")
-        output.line(f"Wrote {len(bounded_tables())} tables of {read} to {to}")
+        output.line(f"Wrote {len(bounded_tables())} tables of {read} to {shown_path(to)}")
     else:
         output.print_table(files, form)
-    return _status(files, True)
+    return status_of(files, True)

@@ -6,8 +6,9 @@ import io
 import os
 import re
 import sys
+from collections.abc import Callable
 from decimal import Decimal
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -23,6 +24,24 @@ def _dims(context: click.Context, parameter: click.Parameter, given: tuple[str, 
     if not all(pairs):
         raise click.BadParameter("write NAME=SIZE, as in batch=8")
     return {pair[1]: int(pair[2]) for pair in pairs if pair}
+
+
+def _mesh(context: click.Context, parameter: click.Parameter, given: str | None) -> dict[str, int] | None:
+    return None if given is None else _dims(context, parameter, (given,))
+
+
+def _copies(context: click.Context, parameter: click.Parameter, given: str | None) -> int | list[str]:
+    if given is None or re.fullmatch(r"\s*[0-9]{1,18}\s*", given):
+        return int(given or 1)
+    if not all(axes := [axis.strip() for axis in given.split(",")]):
+        raise click.BadParameter("write a number, or mesh axes such as data,fsdp")
+    return axes
+
+
+def _growth(context: click.Context, parameter: click.Parameter, given: str | None) -> float | None:
+    if given is not None and not re.fullmatch(r"[0-9]*\.?[0-9]+%?", given):
+        raise click.BadParameter("write a number of percent, such as 5")
+    return None if given is None else float(given.rstrip("%"))
 
 
 def _shape(context: click.Context, parameter: click.Parameter, given: str) -> list[int]:
@@ -58,11 +77,34 @@ _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 _dim = click.option(
     "--dim", "--dims", "dims", multiple=True, metavar="NAME=SIZE", callback=_dims, help="Bind a symbolic size of ONNX."
 )
+_mesh_option = partial(click.option, "--mesh", metavar="data=2,model=4", callback=_mesh)
+_size = partial(click.option, metavar="SIZE", callback=_bytes)
+
+
+def _scan_options(command: Callable[..., int]) -> Any:
+    """Hands the options of a scan to the command as one."""
+
+    @_dim
+    @click.option("--module", "--modules", "modules", metavar="GLOB", help="Keep only the XLA programs of such a name.")
+    @_mesh_option(help="Name the axes of programs whose files have no names.")
+    @wraps(command)
+    def with_options(dims: dict[str, int], modules: str | None, mesh: Any, phases: str = "last", **others: Any) -> int:
+        from shardwire.formats.declarations import Options
+
+        try:
+            options = Options.of(dims, phases, modules, mesh)
+        except ValueError as error:
+            raise click.UsageError(printable(str(error))) from None
+        return command(options=options, **others)
+
+    return with_options
+
+
 _phases = click.option(
     "--phases",
     type=click.Choice(["last", "all"]),
     default="last",
-    help="Which dumps of each XLA module to read; by default the last.",
+    help="With `all`, read each dumped phase of an XLA program as a model.",
 )
 _format = click.option(
     "--format",
@@ -84,18 +126,19 @@ def cli() -> None:
     """
 
 
-@cli.command(short_help="Bytes per device, large and replicated tensors, and clusters.")
+@cli.command(short_help="Whether each model fits, what it sends, and what it holds.")
 @_paths
-@_dim
+@_scan_options
 @_phases
-@click.option("--top", type=click.IntRange(1), metavar="N", help="Rows in each list. By default up to 5.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Rows in each list. By default 3 to 5.")
 @_all(help="Show each of many models, and not only the heaviest.")
 @click.option("--table", metavar="NAME", help="Print one table, such as files or memory. CSV gives tensors by default.")
 @_format
 def report(**options: Any) -> int:
-    """Bytes per device, large and replicated tensors, communication and clusters.
+    """Whether each model fits, what it sends, what each device holds, and TensorFlow's clusters.
 
-    A PATH is a file, a folder or a glob. Of many models it gives a summary, and then the heaviest.
+    A PATH is a file, folder, glob, archive or URL, or - for standard input. Of many models it gives a summary, and
+    then the heaviest.
     """
     from shardwire.cli.commands import run_report
 
@@ -104,7 +147,7 @@ def report(**options: Any) -> int:
 
 @cli.command()
 @_paths
-@_dim
+@_scan_options
 @_phases
 @click.option(
     "--max-replicated-percent",
@@ -112,7 +155,12 @@ def report(**options: Any) -> int:
     callback=_percent,
     help="Fail if more of the weights' bytes are held more than once.",
 )
-@click.option("--max-device-bytes", metavar="SIZE", callback=_bytes, help="Fail if a device holds more, such as 16GiB.")
+@click.option(
+    "--allow-copies", metavar="N|AXES", callback=_copies, help="So many copies, or those over such axes, are fine."
+)
+@_size("--max-device-bytes", help="Fail if a device needs more, such as 80GB. For ONNX, only weights count.")
+@_size("--max-weight-bytes", help="Fail if a device holds more of weights and parameters.")
+@_size("--max-sent-bytes", help="Fail if a device sends more in a step.")
 @_all(help="List every finding, and not only the first of each rule.")
 @_format
 def check(**options: Any) -> int:
@@ -125,13 +173,27 @@ def check(**options: Any) -> int:
 @cli.command(short_help="What changed between two files or two folders.")
 @click.argument("old")
 @click.argument("new")
-@_dim
+@_scan_options
+@click.option(
+    "--max-growth", metavar="P", callback=_growth, help="Fail only if memory or traffic grew by more percent."
+)
 @_format
 def diff(**options: Any) -> int:
-    """What differs in weights, parameters and outputs, between two files or two folders."""
-    from shardwire.cli.commands import run_diff
+    """What differs in memory, traffic, weights, parameters and outputs. Either side may be a baseline."""
+    from shardwire.cli.review import run_diff
 
     return run_diff(**options)
+
+
+@cli.command(short_help="Save what diff compares, as JSON for git.")
+@_paths
+@click.option("--to", required=True, type=click.Path(dir_okay=False), metavar="FILE", help="Such as plan.json.")
+@_scan_options
+def baseline(**options: Any) -> int:
+    """Save what diff compares of the models, as JSON for git. diff then takes that file in their place."""
+    from shardwire.cli.review import run_baseline
+
+    return run_baseline(**options)
 
 
 @cli.command(short_help="Who holds which slice, for one sharding.")
@@ -145,6 +207,7 @@ def diff(**options: Any) -> int:
     metavar="N",
     help="For a sharding that does not tell, such as {replicated}.",
 )
+@_mesh_option(help="The sizes of the axes that a PartitionSpec names.")
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False),
@@ -153,7 +216,7 @@ def diff(**options: Any) -> int:
 )
 @_format
 def show(**options: Any) -> int:
-    """Who holds which slice, for a sharding in XLA's text form such as '{devices=[2,4]<=[8]}'."""
+    """Who holds which slice, for a sharding as XLA, JAX or Shardy prints it, such as '{devices=[2,4]<=[8]}'."""
     from shardwire.cli.commands import run_show
 
     return run_show(**options)
@@ -164,7 +227,7 @@ def show(**options: Any) -> int:
 @click.option(
     "--to", required=True, type=click.Path(file_okay=False), metavar="DIR", help="Gets DIR/<table>/*.parquet."
 )
-@_dim
+@_scan_options
 @_phases
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask cluster.")
 @_format

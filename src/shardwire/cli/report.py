@@ -7,15 +7,16 @@ from typing import Any
 import polars as pl
 
 from shardwire.analysis.scan_result import ScanResult
+from shardwire.analysis.summary import SUMMARY, is_program
 from shardwire.analysis.tables import FILES, public_tables
 from shardwire.analysis.tensors import STORED_ROLES
 from shardwire.analysis.totals import TOTALS
 from shardwire.cli.output import columns, line
-from shardwire.cli.summary import HEAVINESS, print_summary
+from shardwire.cli.summary import HEAVINESS, imbalance_text, print_summary
 from shardwire.formats.declarations import Format
-from shardwire.formats.registry import FORMATS, format_of_kind
+from shardwire.formats.registry import FORMATS, format_of_kind, format_tables
 from shardwire.formats.sections import Block, Excerpt, Line, Listing, largest
-from shardwire.sharding.wording import describe, number_ranges, slice_text
+from shardwire.sharding.wording import number_ranges, slice_text
 from shardwire.sources.file import ModelFile
 from shardwire.text import byte_size, counted, path_text
 
@@ -25,13 +26,11 @@ _TOP, _TOP_OF_SEVERAL, _DEVICE_ROWS = 5, 3, 4  # rows; configurations share thei
 
 def print_report(result: ScanResult, top: int | None, shows_all: bool) -> None:
     files, totals = result.table(FILES), result.table(TOTALS)
-    shown = read = files.filter(status="ok")
+    read = files.filter(status="ok")
     if len(read) >= _SUMMARY_FROM:
         print_summary(result, shows_all)
-    if len(read) > _MOST_IN_FULL and not shows_all:
-        heaviness = totals.group_by("file").agg(heaviness=HEAVINESS.max())
-        shown = largest(read.join(heaviness, "file", "left", maintain_order="left"), "heaviness", _HEAVIEST)
-    tables = {**public_tables(), TOTALS.name: TOTALS}
+    shown = read if shows_all else _worth_a_screen(result, read)
+    tables = {**public_tables(), **format_tables(), TOTALS.name: TOTALS}
 
     @cache
     def by_file(table: str) -> dict[Any, pl.DataFrame]:
@@ -42,22 +41,42 @@ def print_report(result: ScanResult, top: int | None, shows_all: bool) -> None:
     def rows_of(path: str, table: str) -> pl.DataFrame:
         return by_file(table).get((path,), pl.DataFrame(schema=tables[table].schema))
 
+    def placement(tensor_id: int) -> str:
+        return result.placement_of(tensor_id).description
+
     by_path = {path_text(file.path): file for file in result.files}
     for row in shown.iter_rows(named=True):
+        source, rows = format_of_kind(row["kind"]), partial(rows_of, row["file"])
         line(row["file"], bold=True, fg="cyan")
-        line(f"  {_describe(row, by_path[row['file']])}")
-        _print_model(result, format_of_kind(row["kind"]), Excerpt(partial(rows_of, row["file"]), top or _TOP), top)
+        if source.report:
+            excerpt = Excerpt(rows, top or _TOP_OF_SEVERAL, placement)
+            _print_blocks(source.report(excerpt))
+            _print_sections(source, excerpt, by_configuration=False)
+        else:
+            line(f"  {_describe(row, by_path[row['file']])}")
+            _print_model(source, Excerpt(rows, top or _TOP, placement), top)
         line()
     if len(shown) < len(read):
-        line(f"Those are the {len(shown)} heaviest of {len(read):,} models. For others, name a file or use --all.")
-    if len(totals):
+        heaviest = "That is the heaviest" if len(shown) == 1 else f"Those are the {len(shown)} heaviest"
+        line(f"{heaviest} of {len(read):,} models. For others, name a file or use --all.")
+    if totals["file"].is_in(shown.filter(~is_program())["file"].implode()).any():
         line("Bytes count weights and parameters. Outputs, temporaries and padding are extra.", dim=True)
-        line("Imbalance is the most that a device holds, over the mean.", dim=True)
-    if skipped := len(files.filter(status="skipped")):
-        line(f"{counted(skipped, 'file')} skipped: `--table files` says why.", dim=True)
     print_unread(result)
     for path, detail in files.filter(status="error").select("file", "detail").rows():
         line(f"Cannot read {path}: {detail}", fg="red")
+
+
+def _worth_a_screen(result: ScanResult, read: pl.DataFrame) -> pl.DataFrame:
+    """The summary has a line for every program, so of many only the heaviest needs more."""
+    totals = result.table(TOTALS).with_columns(total_bytes=result.table(SUMMARY)["total_bytes"])
+    heaviness = totals.group_by("file").agg(heaviness=pl.coalesce("total_bytes", HEAVINESS).max())
+    ranked = read.join(heaviness, "file", "left", maintain_order="left")
+    programs, others = ranked.filter(is_program()), ranked.filter(~is_program())
+    if len(programs) >= _SUMMARY_FROM:
+        programs = largest(programs, "heaviness", 1)
+    if len(others) > _MOST_IN_FULL:
+        others = largest(others, "heaviness", _HEAVIEST)
+    return pl.concat([programs, others])
 
 
 def unread_remarks(result: ScanResult) -> Iterator[str]:
@@ -78,12 +97,12 @@ def _describe(row: dict[str, Any], file: ModelFile) -> str:
     return ", ".join([*words, row["detail"]] if row["detail"] else words)
 
 
-def _print_model(result: ScanResult, source: Format, model: Excerpt, top: int | None) -> None:
+def _print_model(source: Format, model: Excerpt, top: int | None) -> None:
     totals = model.rows("totals")
     for row in totals.iter_rows(named=True):
         of_configuration = partial(_of_configuration, model, row["configuration"])
-        excerpt = Excerpt(of_configuration, top or (_TOP if len(totals) == 1 else _TOP_OF_SEVERAL))
-        _print_configuration(result, row, excerpt)
+        excerpt = model._replace(rows=of_configuration, top=top or (_TOP if len(totals) == 1 else _TOP_OF_SEVERAL))
+        _print_configuration(row, excerpt)
         _print_sections(source, excerpt, by_configuration=True)
     _print_sections(source, model, by_configuration=False)
 
@@ -103,15 +122,15 @@ def _print_blocks(blocks: Iterable[Block]) -> None:
         if isinstance(block, Line):
             line(block.text, bold=block.is_bold or None, dim=block.is_dim or None)
         elif block.rows:
-            indented = [[f"  {name}", *rest] for name, *rest in block.rows]
-            columns(indented, block.heading, block.numbers, block.optional, wraps=True)
+            indented = [[f"  {name}", *rest] for name, *rest in block.rows] if block.heading else block.rows
+            columns(indented, block.heading, block.numbers, block.optional, clip=block.clip, wraps=True)
 
 
-def _print_configuration(result: ScanResult, model: dict[str, Any], excerpt: Excerpt) -> None:
+def _print_configuration(model: dict[str, Any], excerpt: Excerpt) -> None:
     line()
     name = f"Configuration {model['configuration']}: bytes" if model["configuration"] is not None else "Bytes"
     devices = counted(model["devices"], "device") if model["devices"] else "number of devices unknown"
-    imbalance = f", imbalance {model['imbalance']:.2f}x" if model["imbalance"] else ""
+    imbalance = f", the fullest holds {text} the mean" if (text := imbalance_text(model)) else ""
     line(f"  {name} per device, {devices}{imbalance}", bold=True)
     _print_devices(excerpt.rows("memory"), model["most"])
     tensors = excerpt.rows("tensors")
@@ -121,8 +140,8 @@ def _print_configuration(result: ScanResult, model: dict[str, Any], excerpt: Exc
     copied = largest(excerpt.rows("replicated"), "redundant_bytes", excerpt.top)
     _print_blocks(
         [
-            _tensor_listing(result, "Largest tensors", heaviest, "shard_bytes", "a device"),
-            _tensor_listing(result, "Largest replicated", copied, "redundant_bytes", "redundant"),
+            _tensor_listing(excerpt, "Largest tensors", heaviest, "shard_bytes", "a device"),
+            _tensor_listing(excerpt, "Largest replicated", copied, "redundant_bytes", "redundant"),
         ]
     )
 
@@ -135,9 +154,9 @@ def _print_devices(memory: pl.DataFrame, most: int | None) -> None:
     is_cut = len(levels) > _DEVICE_ROWS
     rows = [
         [
-            "each device" if devices == [None] else f"device{'s' * (len(devices) > 1)} {number_ranges(devices, 4)}",
+            "each device" if len(levels) == 1 else f"device{'s' * (len(devices) > 1)} {number_ranges(devices, 4)}",
             byte_size(size),
-            "█" * round(20 * (size or 0) / (most or 1)),
+            "█" * round(20 * (size or 0) / (most or 1)) * (len(levels) > 1),
         ]
         for size, devices in (levels[[*range(_DEVICE_ROWS - 2), -1]] if is_cut else levels).rows()
     ]
@@ -157,14 +176,14 @@ def _print_left_out(model: dict[str, Any], invalid: int) -> None:
         line(f"    {counted(invalid, 'invalid annotation')}: run `shardwire check`", fg="red")
 
 
-def _tensor_listing(result: ScanResult, title: str, table: pl.DataFrame, extra: str, extra_name: str) -> Listing:
+def _tensor_listing(excerpt: Excerpt, title: str, table: pl.DataFrame, extra: str, extra_name: str) -> Listing:
     rows = [
         [
             row["tensor"],
             (row["dtype"] or "") + slice_text(None, row["shape"]),
             byte_size(row["global_bytes"]),
             "" if row[extra] is None else byte_size(row[extra]),
-            describe(result.geometry_of(row["tensor_id"]))[0],
+            excerpt.placement(row["tensor_id"]),
         ]
         for row in table.iter_rows(named=True)
     ]

@@ -181,5 +181,6 @@ def any_by_group(groups: Array, mask: Array, count: int) -> Array:
 
 
 def positions_in_groups(groups: Array) -> Array:
-    """Each row's place in its group. The group numbers must not fall."""
-    return positions_in_lists(offsets_of(np.bincount(groups)))
+    """Each row's place in its group. The rows of a group must stand together."""
+    starts = np.flatnonzero(np.diff(groups, prepend=groups[:1] - 1))
+    return positions_in_lists(np.append(starts, len(groups)))

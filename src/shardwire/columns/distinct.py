@@ -1,8 +1,10 @@
 """Finding equal rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from shardwire.columns.arrays import Array, address
+from shardwire.columns.arrays import NO_ROW, Array, address
 from shardwire.columns.strings import ByteRows, Payloads
 from shardwire.kernels.strings import find_firsts
 
@@ -56,3 +58,11 @@ def is_among(wanted: Array, known: Array) -> Array:
     ordered = np.sort(np.append(known, -1))
     is_found: Array = ordered[np.searchsorted(ordered, wanted, "right") - 1] == wanted
     return is_found
+
+
+def rows_matching(wanted: Sequence[Array], known: Sequence[Array]) -> Array:
+    """For each wanted row of integers, the first known row that equals it, or `NO_ROW`."""
+    count = len(known[0])
+    firsts, sets = distinct_values(*map(np.concatenate, zip(known, wanted, strict=True)))
+    rows = firsts[sets[count:]]
+    return np.where(rows < count, rows, NO_ROW)

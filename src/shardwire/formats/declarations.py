@@ -16,10 +16,12 @@ from shardwire.formats.models import Models
 from shardwire.formats.sections import Block, Excerpt
 from shardwire.message import Message
 from shardwire.schema import Selection, schema_of
+from shardwire.sharding.mesh import Mesh
 from shardwire.sharding.rules import Rule
 from shardwire.sharding.sizes import checked_size
 from shardwire.sources.contents import Contents
 from shardwire.sources.file import ModelFile
+from shardwire.sources.finding import Adopt
 from shardwire.sources.signatures import Signature
 
 PROTO_SUFFIXES = (".pb", ".binpb")
@@ -31,15 +33,25 @@ class Options:
 
     dims: Mapping[str, int] = field(default_factory=dict)
     phases: str = "last"
+    modules: str | None = None
+    mesh: Mesh | None = None
 
     @classmethod
-    def of(cls, dims: Mapping[str, int] | None = None, phases: str = "last") -> "Options":
+    def of(
+        cls,
+        dims: Mapping[str, int] | None = None,
+        phases: str = "last",
+        modules: str | None = None,
+        mesh: Mapping[str, int] | None = None,
+    ) -> "Options":
+        if not isinstance(modules, str | None):
+            raise TypeError(f"modules must be a glob such as '*train*', not {type(modules).__name__}")
         if not isinstance(dims, Mapping | None):
             raise TypeError(f"dims must be a dict from name to size, not {type(dims).__name__}")
         if phases not in ("last", "all"):
             raise ValueError(f"phases must be 'last' or 'all', not {phases!r}")
         sizes = {name: checked_size(size, f"the size of {name!r} in dims") for name, size in (dims or {}).items()}
-        return cls(dict(sorted(sizes.items())), phases)
+        return cls(dict(sorted(sizes.items())), phases, modules, None if mesh is None else Mesh.of(mesh))
 
 
 class Group(NamedTuple):
@@ -71,6 +83,7 @@ class Encoding:
 
     # Names, in lower case.
     suffixes: Sequence[str] = ()  # A file in a folder is opened if some encoding has its suffix.
+    names: re.Pattern[str] | None = None  # So is one with such a name.
     promises: Sequence[str] = ()  # A name that ends so must hold a model, and anything else in it is an error.
 
     # Contents. Signatures are tried first, then promises, then openings, and a search comes last.
@@ -82,6 +95,7 @@ class Encoding:
     load: Callable[[ModelFile, Contents], Sequence[Any]] | None = None
     message: type[Message] | None = None  # The rows are serialized messages, which are decoded in bulk.
     fields: Sequence[str] | None = None  # what to decode of them, if not all
+    is_model_by_row: bool = False  # Each row that `load` gives is a model, and not a part of the file's one model.
     sift: Callable[[Group], Group] | None = None  # fails the files that decode, but are no models
 
     @cached_property
@@ -98,6 +112,7 @@ class Table:
     query: Callable[[Any], pl.DataFrame | Iterator[pl.DataFrame]]
     # Its section of the report: for each configuration if the table has that column, or else for each model.
     report: Callable[[Excerpt], Iterable[Block]] | None = None
+    is_public: bool = True  # If not, it serves only the report or a picture.
     worst_first: str | None = None  # a column to sort by, in place of the order of the files
 
     @cached_property
@@ -119,6 +134,11 @@ class Format:
     # Optional.
     has_tensors: bool = False  # `read` gives `PlacedModels`.
     choose: Callable[[list[ModelFile], Options], None] | None = None  # skips files by name, before any is opened
+    adopt: Adopt | None = None
+    # What a file that is no model is, and how to get one. The contents are there if it was worth opening.
+    explain: Callable[[ModelFile, Contents | None], str | None] | None = None
+    totals: Callable[[Any], pl.DataFrame] | None = None  # by configuration: its own columns of `summary()`
+    report: Callable[[Excerpt], Iterable[Block]] | None = None  # a model's screen, in place of the common one
     describe: Callable[[dict[str, Any], ModelFile], list[str]] | None = None  # a model, from its row of `files()`
     summarize: Callable[[Callable[[str], pl.DataFrame]], str] | None = None  # all its models in a line, from the tables
     phase_in_name: str | None = None  # a pattern, if the format has phases. A list of models leaves it out.

@@ -1,5 +1,6 @@
 """Opens files and decodes them, many at a time. A file that fails gets a cause and stops no other."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
@@ -7,6 +8,7 @@ from shardwire.batch.core import records_of
 from shardwire.batch.functions import decode
 from shardwire.compression import DAMAGE
 from shardwire.formats.declarations import Encoding, Format, Group
+from shardwire.formats.models import Models
 from shardwire.formats.recognition import Recognizer
 from shardwire.sources.contents import opened
 from shardwire.sources.file import ModelFile, UnreadableError
@@ -16,6 +18,7 @@ from shardwire.text import one_of
 _GROUP_BYTES = 1 << 26
 _GROUP_FILES = 4096
 
+_Loaded = tuple[Encoding, Sequence[Any]]
 _Rows = list[tuple[ModelFile, Any]]
 
 
@@ -32,9 +35,10 @@ def load_groups(files: Iterable[ModelFile], formats: Sequence[Format]) -> Iterat
     for file in files:
         if file.status != "ok":
             continue
-        if loaded := _try_to_load(file, recognizer):
+        if loaded := _try_to_load(file, recognizer, formats):
             encoding, rows = loaded
-            waiting.setdefault(encoding, []).extend((file, row) for row in rows)
+            models = file.split(len(rows)) if encoding.is_model_by_row else [file] * len(rows)
+            waiting.setdefault(encoding, []).extend(zip(models, rows, strict=True))
             size += sum(len(row) for row in rows if isinstance(row, Sized))
             count += 1
         elif file.status == "ok":
@@ -46,39 +50,51 @@ def load_groups(files: Iterable[ModelFile], formats: Sequence[Format]) -> Iterat
     yield from _groups_of(waiting)
 
 
-def _try_to_load(file: ModelFile, recognizer: Recognizer) -> tuple[Encoding, Sequence[Any]] | None:
-    if file.obstacle and leads_nowhere(file.obstacle) and not recognizer.is_named_like_a_model(file):
+def _try_to_load(file: ModelFile, recognizer: Recognizer, formats: Sequence[Format]) -> _Loaded | None:
+    is_dead_link = isinstance(file.obstacle, OSError) and leads_nowhere(file.obstacle)
+    if is_dead_link and not recognizer.is_named_like_a_model(file):
         file.skip("a link that leads nowhere")
         return None
+    with failing(file):
+        return _load(file, recognizer, formats)
+    if file.kind is None and file.status == "error" and (promised := recognizer.promised(file)):
+        file.kind = recognizer.kinds[promised]
+    return None
+
+
+@contextlib.contextmanager
+def failing(file: ModelFile) -> Iterator[None]:
+    """What keeps the file from being read is recorded on it, and not raised."""
     try:
-        return _load(file, recognizer)
+        yield
     except ImportError as error:
         file.skip(str(error))
         file.needs_install = True
     except MemoryError:
         _fail_for_memory(file)
     except (UnreadableError, *DAMAGE) as error:
-        if file.kind is None and (promised := recognizer.promised(file)):
-            file.kind = recognizer.kinds[promised]
         if isinstance(error, OSError) and error.errno:
             file.fail(error.strerror or str(error))
             file.may_pass = True
         else:
-            file.fail(str(error) if isinstance(error, UnreadableError) else f"the gzip data is damaged: {error}")
-    return None
+            compression = "gzip" if file.own_name.lower().endswith(".gz") else "compressed"
+            is_explained = isinstance(error, UnreadableError)
+            file.fail(str(error) if is_explained else f"the {compression} data is damaged: {error}")
 
 
-def _load(file: ModelFile, recognizer: Recognizer) -> tuple[Encoding, Sequence[Any]] | None:
+def _load(file: ModelFile, recognizer: Recognizer, formats: Sequence[Format]) -> _Loaded | None:
     if file.obstacle:
         raise file.obstacle
-    if not recognizer.is_worth_opening(file):
-        return None
-    with opened(file) as contents:
-        if contents is None or (encoding := recognizer.encoding_of(file, contents.head)) is None:
-            return None
-        file.kind = recognizer.kinds[encoding]
-        rows = encoding.load(file, contents) if encoding.load else [contents.message(encoding.selection)]
-    return (encoding, rows) if rows else None
+    with opened(file) if recognizer.is_worth_opening(file) else contextlib.nullcontext() as contents:
+        if contents and (encoding := recognizer.encoding_of(file, contents.head)):
+            file.kind = recognizer.kinds[encoding]
+            if rows := encoding.load(file, contents) if encoding.load else [contents.message(encoding.selection)]:
+                return encoding, rows
+        for each in formats:
+            if file.status == "ok" and each.explain and (explanation := each.explain(file, contents)):
+                file.kind = None
+                file.skip(explanation)
+    return None
 
 
 def _fail_for_memory(file: ModelFile) -> None:
@@ -113,3 +129,9 @@ def _decoded(encoding: Encoding, rows: _Rows) -> Iterator[Group]:
     for error in batch.errors:
         files[error.row].fail(error.detail)
     yield Group(encoding, files, records_of(batch)).still_ok()
+
+
+def load_companions(files: Iterable[ModelFile], encodings: Sequence[Encoding]) -> Iterator[Group]:
+    """For a reader that takes more from other files."""
+    unread = Format(kind="companion", title="", phrase="a model", encodings=encodings, read=lambda *_: Models(files=[]))
+    return load_groups(files, [unread])

@@ -11,10 +11,12 @@ from shardwire.columns.arrays import Array
 from shardwire.formats.onnx.devices import spec_devices
 from shardwire.formats.onnx.specs import read_specs
 from shardwire.formats.xla.devices import sharding_devices
-from shardwire.formats.xla.sharding_text import parse_sharding
+from shardwire.formats.xla.meshes import mesh_of
 from shardwire.formats.xla.shardings import single_sharding
+from shardwire.formats.xla.text.named import read_sharding_text
 from shardwire.protos.onnx import ShardingSpecProto
 from shardwire.protos.xla import OpSharding
+from shardwire.sharding.mesh import Mesh
 from shardwire.sharding.shardings import Shardings
 from shardwire.sharding.sizes import Shapes
 
@@ -37,18 +39,18 @@ def device_lists(batch: Batch) -> Ragged[Array]:
     raise TypeError(f"device_lists takes a batch of ShardingSpecProto or OpSharding, not of {batch.type_name}")
 
 
-def read_sharding(sharding: Any, shape: Shapes, device_count: int) -> Shardings:
+def read_sharding(sharding: Any, shape: Shapes, device_count: int, mesh: Mapping[str, int] | None) -> Shardings:
     """One row, for one shape. The count may be unknown."""
-    message = _as_message(sharding)
+    message = _as_message(sharding, int(shape.ranks[0]), mesh)
     if isinstance(message, OpSharding):
         return single_sharding(message, int(shape.ranks[0]), device_count)
     shardings, _ = read_specs(records_of(Batch.from_messages([message])), shape, np.array([device_count]), {})
     return shardings
 
 
-def _as_message(sharding: Any) -> OpSharding | ShardingSpecProto:
-    if isinstance(sharding, str):
-        return parse_sharding(sharding)
+def _as_message(sharding: Any, rank: int, mesh: Mapping[str, int] | None) -> OpSharding | ShardingSpecProto:
+    if isinstance(sharding, str) or type(sharding).__name__ in ("NamedSharding", "PartitionSpec", "P"):
+        return read_sharding_text(str(sharding), rank, mesh)
     if isinstance(sharding, OpSharding | ShardingSpecProto):
         return sharding
     sharding = sharding.to_proto() if hasattr(sharding, "to_proto") else sharding  # JAX's HloSharding
@@ -56,6 +58,16 @@ def _as_message(sharding: Any) -> OpSharding | ShardingSpecProto:
         kind.__name__: kind for kind in (OpSharding, ShardingSpecProto)
     }
     if type(sharding).__name__ not in kinds:
-        raise TypeError(f"place takes an OpSharding, a ShardingSpecProto or XLA's text, not {type(sharding).__name__}")
+        raise TypeError(
+            f"place takes an OpSharding, a ShardingSpecProto, a NamedSharding or text, not {type(sharding).__name__}"
+        )
     serialize = getattr(sharding, "SerializeToString", None) or sharding.encode
     return kinds[type(sharding).__name__].decode(serialize())
+
+
+def mesh_named_by(sharding: Any, rank: int, mesh: Mapping[str, int] | None) -> Mesh | None:
+    """The mesh that was given, or else the sharding's own."""
+    if mesh is not None:
+        return Mesh.of(mesh)
+    message = _as_message(sharding, rank, mesh)
+    return mesh_of(message.named_sharding.mesh) if isinstance(message, OpSharding) and message.named_sharding else None

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from shardwire.columns.arrays import Array
 from shardwire.sharding.geometry import Geometry
+from shardwire.sharding.mesh import Mesh
 from shardwire.sharding.sizes import Shapes
 from shardwire.sources.file import ModelFile
+from shardwire.text import path_text
 
 ROLES = ("weight", "parameter", "output", "activation")
 WEIGHT, PARAMETER, OUTPUT, ACTIVATION = range(len(ROLES))
@@ -43,14 +46,23 @@ class PlacedModels(Models):
     configurations: pl.DataFrame
     # A row for each placement, in order of file and aligned with `geometry`: `file_id`, `configuration_id`,
     # `configuration`, `value_id` (the same for all placements of one tensor), `node`, `tensor`, `role` (a place in
-    # `ROLES`), `index`, `leaf` (its place in a tuple) and `dtype`.
+    # `ROLES`), `index`, `leaf` (its place in a tuple) and `dtype`. Optionally
+    # `is_on_host`, and `reuses`, the row of the parameter whose buffer an output takes.
     tensors: pl.DataFrame
     geometry: Geometry
     # `configuration_id`, `partition` and `device`, where the file tells. A partition has a device for each replica.
     assignment: pl.DataFrame = field(default_factory=_no_assignment)
+    meshes: list[Mesh | None] = field(default_factory=list)  # by configuration, if the format has them
+
+    @property
+    def is_on_host(self) -> Array:
+        """By tensor."""
+        if "is_on_host" not in self.tensors.columns:
+            return np.zeros(len(self.tensors), bool)
+        return self.tensors["is_on_host"].to_numpy()
 
     def pairing_key(self) -> pl.Expr:
-        """Over `tensors`: text that is the same for a tensor in two versions of a model."""
+        """Over `tensors`: text that is the same for a tensor in two versions of a model, or null if it has no name."""
         return pl.col("tensor")
 
     def compared_shapes(self, rows: Array) -> Shapes:
@@ -74,3 +86,11 @@ def once(query: Callable[[SomeModels], Result]) -> Callable[[SomeModels], Result
         return result
 
     return cached
+
+
+def overview_of(models: Models) -> pl.DataFrame:
+    """What a reader knows of its files. The inventory adds the rest of the columns, and of the rows."""
+    table = pl.DataFrame({"file_id": range(len(models.files))}).hstack(models.overview)
+    if "module" in table.columns:
+        return table
+    return table.with_columns(module=pl.Series([path_text(file.relative_path) for file in models.files]))

@@ -9,6 +9,8 @@ from shardwire.sources.contents import Head
 from shardwire.sources.file import ModelFile, UnreadableError
 from shardwire.sources.signatures import has_signature
 
+RIEGELI = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
+RIEGELI_ADVICE = "the file is in riegeli's record format: dump the program as text, or as one plain proto"
 _TELLING_SIZE = 64  # With fewer bytes than this, a damaged file may still be anything.
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"  # macOS keeps a file's attributes in `._name` on other systems' disks
 _SIDE_FILES = ("._", ".#")  # those, and Emacs's locks
@@ -22,10 +24,11 @@ class Recognizer:
         self._suffixes = {suffix for encoding in kinds for suffix in encoding.suffixes}
         self._binary_suffixes = {suffix for encoding in kinds if encoding.signatures for suffix in encoding.suffixes}
         self._promises = {ending: encoding for encoding in kinds for ending in encoding.promises}
+        self._names = [name for each in kinds for name in (each.names, each.searched_names) if name]
         self._searched = {encoding.searched_names: encoding for encoding in kinds if encoding.searched_names}
 
     def is_worth_opening(self, file: ModelFile) -> bool:
-        return file.is_named or file.suffix in self._suffixes or any(name.search(file.name) for name in self._searched)
+        return file.is_named or file.suffix in self._suffixes or any(name.search(file.name) for name in self._names)
 
     def promised(self, file: ModelFile) -> Encoding | None:
         return next((encoding for ending, encoding in self._promises.items() if file.name.endswith(ending)), None)
@@ -52,7 +55,7 @@ class Recognizer:
             _refuse_stand_ins(head)
             return promised
         for encoding in self.kinds:
-            if encoding.opening and encoding.opening.match(head.text):
+            if encoding.opening and any(map(encoding.opening.match, head.beginnings)):
                 return encoding
         for name, encoding in self._searched.items():
             if not is_binary and (file.is_named or name.search(file.name)):
@@ -68,3 +71,5 @@ def _refuse_stand_ins(head: Head) -> None:
         raise UnreadableError("the file is an HTML page, not the model: download the raw file")
     if head.data.startswith(GZIP.magic):
         raise UnreadableError("the file is gzip-compressed: add .gz to its name")
+    if head.data.startswith(RIEGELI):
+        raise UnreadableError(RIEGELI_ADVICE)

@@ -1,11 +1,12 @@
 """The list of formats."""
 
+from shardwire.formats.baseline import BASELINE
 from shardwire.formats.declarations import Format, Table
 from shardwire.formats.onnx.format import ONNX
 from shardwire.formats.tensorflow.format import TENSORFLOW
-from shardwire.formats.xla.format import XLA
+from shardwire.formats.xla.format import STABLEHLO, XLA
 
-FORMATS: list[Format] = [ONNX, XLA, TENSORFLOW]
+FORMATS: list[Format] = [ONNX, XLA, STABLEHLO, TENSORFLOW, BASELINE]
 
 
 def format_of_kind(kind: str | None) -> Format:

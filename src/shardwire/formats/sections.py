@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from shardwire.text import byte_size
+from shardwire.text import byte_size, clipped
 
 
 class Excerpt(NamedTuple):
@@ -13,6 +13,7 @@ class Excerpt(NamedTuple):
 
     rows: Callable[[str], pl.DataFrame]  # of the table with that name, for one model or configuration
     top: int  # how long a list may be
+    placement: Callable[[int], str]  # in words, by `tensor_id`
 
 
 class Line(NamedTuple):
@@ -28,6 +29,7 @@ class Listing(NamedTuple):
     rows: Sequence[Sequence[str]]
     numbers: Sequence[int] = ()  # the columns that align to the right
     optional: Sequence[int] = ()  # the columns that go first on a narrow screen
+    clip: Callable[[str, int], str] = clipped
 
 
 Block = Line | Listing

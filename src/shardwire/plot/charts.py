@@ -15,7 +15,7 @@ _MOST_PANELS, _MOST_BARS, _MOST_ROWS = 8, 64, 15
 _BLUE, _GREY = "#3b75af", "#c4c4c4"
 
 
-def _of_file(table: pl.DataFrame, file: PathLike | None, what: str) -> pl.DataFrame:
+def of_file(table: pl.DataFrame, file: PathLike | None, what: str) -> pl.DataFrame:
     """`file` is a path as in the tables, or the end of one."""
     chosen = table
     if file is not None:
@@ -28,7 +28,7 @@ def _of_file(table: pl.DataFrame, file: PathLike | None, what: str) -> pl.DataFr
 
 def plot_memory(memory: pl.DataFrame, file: PathLike | None, configuration: str | None) -> Picture:
     memory = memory if configuration is None else memory.filter(pl.col("configuration") == configuration)
-    panels = _of_file(memory, file, "devices").partition_by("file", "configuration", maintain_order=True)
+    panels = of_file(memory, file, "devices").partition_by("file", "configuration", maintain_order=True)
     if len(panels) > _MOST_PANELS:
         raise ValueError(f"there are {len(panels)} models and configurations: choose with file= or configuration=")
     figure = Picture(7.5, 0.3 + 2.4 * len(panels))
@@ -61,7 +61,7 @@ def _draw_memory(axes: Axes, panel: pl.DataFrame) -> None:
     axes.annotate(
         _extremes(panel), (0, 1), (0, 5), xycoords="axes fraction", textcoords="offset points", fontsize=8, color=MUTED
     )
-    _tidy(axes)
+    tidy(axes)
     if bare.any():
         axes.legend(fontsize=8, frameon=False, ncols=2, loc="upper right", reverse=True, borderaxespad=0)
 
@@ -77,7 +77,7 @@ def _extremes(panel: pl.DataFrame) -> str:
     return words + f", without {counted(unknown, 'tensor')} of unknown size" * bool(unknown)
 
 
-def _tidy(axes: Axes) -> None:
+def tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8)
     for axis in (axes.xaxis, axes.yaxis):
@@ -85,7 +85,7 @@ def _tidy(axes: Axes) -> None:
 
 
 def plot_clusters(clusters: pl.DataFrame, clustering: pl.DataFrame, file: PathLike | None) -> Picture:
-    clustering = _of_file(clustering, file, "clustering results")
+    clustering = of_file(clustering, file, "clustering results")
     if clustering["file"].n_unique() > 1:
         raise ValueError(f"there are {clustering['file'].n_unique()} clustering results: choose one with file=")
     clusters = clusters.filter(pl.col("file") == clustering["file"][0])
@@ -122,6 +122,6 @@ def plot_clusters(clusters: pl.DataFrame, clustering: pl.DataFrame, file: PathLi
         axes.set_xlim(0, max(1.04 * axes.get_xlim()[1], 1))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5]))
         axes.set_title(title, fontsize=9, loc="left")
-        _tidy(axes)
+        tidy(axes)
     figure.suptitle(label(end_of(clustering["file"][0], 80), 90), fontsize=10)
     return figure

@@ -56,9 +56,15 @@ class Identity(NamedTuple):
 
 
 class Geometry:
-    """Tensors, each with a row of `shardings`, a global shape, and the width of an element in bits."""
+    """Tensors, each with a row of `shardings`, a global shape, and the width of an element in bits.
 
-    def __init__(self, shardings: Shardings, sharding: Array, shapes: Shapes, bits: Array) -> None:
+    Compiled text may have lost the shardings, and tell only what lies on each partition: the `local_shapes`.
+    """
+
+    def __init__(
+        self, shardings: Shardings, sharding: Array, shapes: Shapes, bits: Array, local_shapes: Shapes | None = None
+    ) -> None:
+        self.local_shapes = local_shapes
         self.shardings = shardings
         self.sharding = sharding
         self.shapes = shapes
@@ -69,10 +75,14 @@ class Geometry:
         return len(self.sharding)
 
     def take(self, rows: Array) -> "Geometry":
-        return Geometry(self.shardings, self.sharding[rows], self.shapes.take(rows), self.bits[rows])
+        local_shapes = None if self.local_shapes is None else self.local_shapes.take(rows)
+        return Geometry(self.shardings, self.sharding[rows], self.shapes.take(rows), self.bits[rows], local_shapes)
 
-    def with_shapes(self, shapes: Shapes) -> "Geometry":
-        return Geometry(self.shardings, self.sharding, shapes, self.bits)
+    def with_shapes(self, shapes: Shapes, local_shapes: Shapes | None = None) -> "Geometry":
+        return Geometry(self.shardings, self.sharding, shapes, self.bits, local_shapes)
+
+    def weightless_where(self, mask: Array) -> "Geometry":
+        return Geometry(self.shardings, self.sharding, self.shapes, np.where(mask, 0, self.bits), self.local_shapes)
 
     # By tensor.
 
@@ -80,6 +90,13 @@ class Geometry:
     def is_placed(self) -> Array:
         is_placed: Array = self.kind < UNANNOTATED
         return is_placed
+
+    @cached_property
+    def is_only_local(self) -> Array:
+        """Every partition holds a piece of a known shape, but which piece is not known."""
+        has_local_shape = False if self.local_shapes is None else self.local_shapes.has_rank
+        is_only_local: Array = (self.kind == UNANNOTATED) & has_local_shape
+        return is_only_local
 
     @cached_property
     def is_everywhere(self) -> Array:
@@ -95,7 +112,8 @@ class Geometry:
     def shard_shapes(self) -> Shapes:
         """Of the largest shard."""
         shapes = self._scaled(self._untiled_shapes, self.shard_lengths)
-        return shapes.take_or_unknown(np.where(self.is_placed, np.arange(len(self)), NO_ROW))
+        shapes = shapes.take_or_unknown(np.where(self.is_placed, np.arange(len(self)), NO_ROW))
+        return shapes if self.local_shapes is None else shapes.replaced_where(self.is_only_local, self.local_shapes)
 
     @cached_property
     def global_bytes(self) -> Array:
@@ -103,7 +121,10 @@ class Geometry:
 
     @cached_property
     def shard_bytes(self) -> Array:
-        return np.where(self.is_placed, self.bytes_of(np.arange(len(self)), self.shard_lengths), UNKNOWN)
+        sizes = np.where(self.is_placed, self.bytes_of(np.arange(len(self)), self.shard_lengths), UNKNOWN)
+        if self.local_shapes is None:
+            return sizes
+        return np.where(self.is_only_local, in_bytes(self.local_shapes.elements, self.bits), sizes)
 
     @cached_property
     def most_slices(self) -> Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwire.columns import Payloads, Ragged
 from shardwire.columns.arrays import NO_ROW, Array, address, offsets_of, take_or
-from shardwire.columns.inner import as_payloads, as_ragged, take
+from shardwire.columns.inner import as_payloads, as_ragged, as_strings, take
 from shardwire.columns.records import concatenate
 from shardwire.frames import UNKNOWN
 from shardwire.kernels.products import multiply_lists, multiply_pairs
@@ -90,6 +90,14 @@ class Shapes(NamedTuple):
         """Equal shapes give equal rows."""
         marked = np.insert(self.dims.values, self.dims.offsets[:-1], self.has_rank)
         return as_payloads(marked.view(np.uint8), 8 * offsets_of(self.dims.lengths + 1))
+
+    def equals(self, others: "Shapes") -> Array:
+        """By row."""
+        rows, other_rows = self.as_bytes(), others.as_bytes()
+        same: Array = as_strings(rows.data, rows.offsets, False) == as_strings(
+            other_rows.data, other_rows.offsets, False
+        )
+        return same
 
     def to_series(self) -> pl.Series:
         dims = pa.array(self.dims.values, pa.int64(), mask=self.dims.values < 0)

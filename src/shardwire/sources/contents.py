@@ -1,7 +1,6 @@
 """The one place where model files are opened."""
 
 import contextlib
-import gzip
 import io
 import re
 import tempfile
@@ -11,7 +10,7 @@ from typing import IO, Any
 
 from shardwire.codec.skimming import read_selected
 from shardwire.columns.arrays import Array
-from shardwire.compression import DAMAGE, is_gzip
+from shardwire.compression import DAMAGE, Compression, compression_to_read, without_compression
 from shardwire.files import read_some, text_of
 from shardwire.kernels.tables import MAX_MESSAGE_SIZE
 from shardwire.schema import Selection
@@ -53,10 +52,15 @@ class Head:
         return len(self.data) >= size
 
     @cached_property
-    def text(self) -> str:
-        """From its first word on."""
+    def beginnings(self) -> tuple[str, str]:
+        """The text from its first word on, and from its very start: what looks like a comment may tell a format."""
         with text_of(io.BytesIO(self.data)) as decoded:
-            return without_preamble(decoded.read())
+            text = decoded.read()
+        return without_preamble(text), text
+
+    @property
+    def text(self) -> str:
+        return self.beginnings[0]
 
 
 class Contents:
@@ -77,6 +81,10 @@ class Contents:
         stream.seek(0)
         return stream
 
+    def start(self, size: int) -> bytes:
+        """Up to that many bytes. Of a pipe, only what has been looked at."""
+        return self.stream().read(size) if self._can_seek else bytes(self.head.data)
+
     def message(self, selection: Selection) -> bytes | Array:
         """All of it, but for long fields that are not selected."""
         size = self._spool() if self._size is None else self._size
@@ -90,8 +98,9 @@ class Contents:
         stream.seek(MAX_MESSAGE_SIZE)  # This takes no memory, even in a compressed file.
         if stream.read(1):
             raise UnreadableError("the text is larger than the limit of 2 GiB: save the model as a binary proto")
-        with text_of(stream) as text:
-            return _CODE_FENCE.sub("", text.read().replace("\u00a0", " "))
+        with text_of(stream) as decoded:
+            text = decoded.read().replace("\u00a0", " ")
+        return _CODE_FENCE.sub("", text) if "`" in text else text
 
     def _spool(self) -> int:
         """Large contents go to a temporary file, where they can be stepped over as in any other."""
@@ -116,7 +125,15 @@ def opened(file: ModelFile) -> Iterator[Contents | None]:
         return
     with contextlib.ExitStack() as cleanup:
         stream: Any = cleanup.enter_context(file.source.open())
-        size = status.size if status.is_regular else None
-        if is_gzip(file.path):
-            stream, size = cleanup.enter_context(gzip.open(stream)), None
-        yield Contents(stream, size, status.is_regular, cleanup)
+        size = status.size if status.is_regular and status.has_size else None
+        can_seek = status.is_regular
+        if compression := _compression_of(file, stream):
+            stream, size = cleanup.enter_context(compression.reader(stream)), None
+            can_seek &= stream.seekable()
+        yield Contents(stream, size, can_seek, cleanup)
+
+
+def _compression_of(file: ModelFile, stream: Any) -> Compression | None:
+    if without_compression(file.own_name) == file.own_name:
+        return None
+    return compression_to_read(file.own_name, stream.peek() if hasattr(stream, "peek") else stream.getvalue()[:8])

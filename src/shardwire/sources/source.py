@@ -4,9 +4,12 @@ import hashlib
 import io
 import os
 import stat
+import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
+
+from shardwire.remote import open_url
 
 
 class Status(NamedTuple):
@@ -14,6 +17,7 @@ class Status(NamedTuple):
     version: object  # changes whenever the contents may have
     is_regular: bool = True
     is_pipe: bool = False
+    has_size: bool = True
 
 
 class Source(ABC):
@@ -49,3 +53,16 @@ class InMemory(Source):
 
     def open(self) -> BinaryIO:
         return io.BytesIO(self.data)
+
+
+@dataclass(frozen=True)
+class RemoteFile(Source):
+    url: str = field(repr=False)
+    size: int | None  # as listed, if the server tells
+    version: str | None
+
+    def status(self) -> Status:
+        return Status(self.size or 0, self.version or time.time_ns(), has_size=self.size is not None)
+
+    def open(self) -> BinaryIO:
+        return open_url(self.url, self.size)

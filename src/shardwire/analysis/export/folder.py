@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, cast
 
 import polars as pl
 import pyarrow as pa
@@ -17,6 +18,9 @@ import pyarrow.parquet as pq
 from shardwire.analysis.export.parts import Members, Part
 from shardwire.analysis.tables import bounded_tables
 from shardwire.files import DRAFT_NAME, replacing
+from shardwire.remote import RemotePath
+
+Location = Path | RemotePath
 
 _PART_NAME = re.compile(r"part-\d{6,}-[0-9a-f]{16}\.parquet")
 _STAGED_NAME = re.compile(rf"\w+\.{_PART_NAME.pattern}\.staged")
@@ -32,37 +36,41 @@ def is_own_name(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in (_PART_NAME, _STAGED_NAME, DRAFT_NAME))
 
 
-def _metadata_of(path: Path) -> dict[bytes, bytes]:
+def _metadata_of(path: Location) -> dict[bytes, bytes]:
     if path.is_file():
-        with contextlib.suppress(pa.ArrowException, OSError), open(path, "rb") as file:
+        with contextlib.suppress(pa.ArrowException, OSError), path.open("rb") as file:
             return pq.read_metadata(file).metadata or {}
     return {}
 
 
-def _contents(folder: Path) -> list[Path]:
-    return sorted(folder.iterdir()) if folder.is_dir() else []
+def _contents(folder: Location) -> list[Location]:
+    return sorted(folder.iterdir(), key=str) if folder.is_dir() else []
 
 
-def _swap(moves: list[tuple[Path, Path]], old: list[Path]) -> None:
+def _is_taken(path: Location) -> bool:
+    return os.path.lexists(path) if isinstance(path, Path) else path.exists()
+
+
+def _swap(moves: list[tuple[Location, Location]], old: list[Location]) -> None:
     for source, target in moves:
-        os.replace(source, target)
+        source.replace(cast(Any, target))
     for path in old:
         path.unlink(missing_ok=True)
 
 
 class ExportFolder:
-    def __init__(self, path: Path, request: str) -> None:
+    def __init__(self, path: Location, request: str) -> None:
         self._path = path
         self._request = request.encode()
         self._schemas = {name: table.schema for name, table in bounded_tables().items()}
 
-    def _published(self, table: str, name: str) -> Path:
+    def _published(self, table: str, name: str) -> Location:
         return self._path / table / name
 
-    def _staged(self, table: str, name: str) -> Path:
+    def _staged(self, table: str, name: str) -> Location:
         return self._path / _STAGING / f"{table}.{name}.staged"
 
-    def _is_own(self, path: Path) -> bool:
+    def _is_own(self, path: Location) -> bool:
         request = _metadata_of(path).get(_REQUEST_KEY)
         if request not in (None, self._request):
             advice = "choose another folder, or empty this one"
@@ -78,7 +86,7 @@ class ExportFolder:
 
     def prepare(self, parts: Iterable[Part]) -> None:
         for path in (self._published(table, part.name) for part in parts for table in self._schemas):
-            if os.path.lexists(path) and not self._is_own(path):
+            if _is_taken(path) and not self._is_own(path):
                 raise FileExistsError(f"{path} was not written by shardwire and is in the way: move it")
         for name in (*self._schemas, _STAGING):
             (self._path / name).mkdir(parents=True, exist_ok=True)
@@ -90,7 +98,7 @@ class ExportFolder:
         return self._are_current((self._staged(table, part.name) for table in self._schemas), part)
 
     @staticmethod
-    def _are_current(paths: Iterator[Path], part: Part) -> bool:
+    def _are_current(paths: Iterator[Location], part: Part) -> bool:
         return all(_metadata_of(path).get(_DIGEST_KEY) == part.digest.encode() for path in paths)
 
     def read(self, table: str, name: str) -> pl.DataFrame:
@@ -105,8 +113,9 @@ class ExportFolder:
         if table == "files":
             metadata[_MEMBERS_KEY] = json.dumps({file.path: file.number for file in part.files}).encode()
         schema = pl.DataFrame(schema=self._schemas[table]).to_arrow().schema.with_metadata(metadata)
+        path = self._staged(table, part.name)
         with (
-            replacing(self._staged(table, part.name)) as file,
+            replacing(path if isinstance(path, Path) else path.url) as file,
             pq.ParquetWriter(file, schema, compression="zstd") as writer,
         ):
             for some_rows in rows:

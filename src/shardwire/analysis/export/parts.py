@@ -54,11 +54,22 @@ def deal(files: list[ModelFile], old: Mapping[str, Members], request: str, optio
     free_names = (name for name in names if name not in groups)
     for group in _in_groups(list(unassigned.values())):
         groups[next(free_names)] = group
+    groups = _with_companions(groups)
     if not groups:
         groups[next(free_names)] = []
 
     settings = shardwire.__version__, options
     return [Part(name, group, digest_of((settings, list(map(_stamp, group))))) for name, group in groups.items()]
+
+
+def _with_companions(groups: dict[str, list[ModelFile]]) -> dict[str, list[ModelFile]]:
+    """A companion goes into the part of the file that it is read with."""
+    files = [(name, file) for name, group in groups.items() for file in group]
+    homes = {companion: name for name, file in files for companion in file.companions.values()}
+    joined: dict[str, list[ModelFile]] = {name: [] for name in groups}
+    for name, file in files:
+        joined[homes.get(file, name)].append(file)
+    return {name: sorted(group, key=lambda file: file.number) for name, group in joined.items() if group}
 
 
 def _in_groups(files: list[ModelFile]) -> Iterator[list[ModelFile]]:
@@ -82,4 +93,4 @@ def _stamp(file: ModelFile) -> tuple[object, ...]:
         status = file.source.status()
     except OSError:
         return stamp
-    return *stamp, status.size, status.version
+    return *stamp, status.size, status.version, file.notes

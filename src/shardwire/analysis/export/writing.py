@@ -20,12 +20,14 @@ from shardwire.extras import require
 from shardwire.files import PathLike
 from shardwire.formats.declarations import Options
 from shardwire.frames import conformed
+from shardwire.remote import RemotePath, file_system_of, is_url, without_secrets
 from shardwire.sharding.rules import CommonRule
 from shardwire.sources.file import ModelFile
-from shardwire.sources.finding import Paths, as_path_list
+from shardwire.sources.finding import Paths, labelled
 from shardwire.text import path_text
 
 _RETRIES = 3
+_PART_SUFFIX = r"#\d+$"  # of each model in a file that holds several
 _ROWS_KEPT = "; the other tables keep its rows from an earlier export"
 
 
@@ -35,13 +37,15 @@ def export(
     dims: Mapping[str, int] | None = None,
     phases: Phases = "last",
     scheduler: Any = None,
+    modules: str | None = None,
+    mesh: Mapping[str, int] | None = None,
 ) -> pl.DataFrame:
     """Scans like `scan`, in bounded memory, and writes `to/<table>/*.parquet`. Returns the `files` table.
 
     Run again with the same paths, it does only what is missing or has changed. `scheduler` is the
-    address of a Dask scheduler, or a client, whose workers share this file system.
+    address of a Dask scheduler, or a client, whose workers can reach the same paths and URLs.
     """
-    files = write_datasets(paths, to, dims, phases, scheduler, lambda steps, total: steps)
+    files = write_datasets(paths, to, Options.of(dims, phases, modules, mesh), scheduler, lambda steps, total: steps)
     warn_of_broken(files)
     return files
 
@@ -49,14 +53,13 @@ def export(
 def write_datasets(
     paths: Paths,
     to: PathLike,
-    dims: Mapping[str, int] | None,
-    phases: str,
+    options: Options,
     scheduler: Any,
     progress: Callable[[Iterable[Any], int], Iterable[Any]],
 ) -> pl.DataFrame:
-    paths, options = as_path_list(paths), Options.of(dims, phases)
-    request = digest_of(sorted(map(os.path.abspath, paths)))
-    folder = ExportFolder(Path(to).absolute(), request)
+    paths = paths if isinstance(paths, Mapping) else [item for _, item in labelled(paths)]
+    request = digest_of(sorted(label or _name_of(item) for label, item in labelled(paths)))
+    folder = ExportFolder(_folder_at(to), request)
     files = survey(paths, options, ignore=is_own_name)
     old = folder.parts()
     parts = deal(files, old, request, options)
@@ -78,6 +81,20 @@ def write_datasets(
         folder.publish(missing, outdated)
     folder.tidy()
     return _files_table(folder, parts, files)
+
+
+def _name_of(item: Any) -> str:
+    if is_url(item):
+        return without_secrets(item)
+    is_path = isinstance(item, bytes | os.PathLike) or (isinstance(item, str) and "\n" not in item)
+    return os.path.abspath(os.fsdecode(item)) if is_path else "in memory"
+
+
+def _folder_at(to: PathLike) -> Path | RemotePath:
+    if not is_url(to):
+        return Path(to).absolute()
+    system, path = file_system_of(str(to))
+    return Path(path) if getattr(system, "local_file", False) else RemotePath(str(to))
 
 
 def _stage_all(parts: list[Part], folder: ExportFolder, options: Options, client: Any) -> Iterator[Part]:
@@ -106,16 +123,21 @@ def stage_part(part: Part, folder: ExportFolder, options: Options) -> None:
     for name, table in bounded_tables().items():
         rows: Iterable[pl.DataFrame] = result.in_steps(table)
         if kept and table is not FILES:
-            earlier = conformed(folder.read(name, part.name), table.schema).filter(pl.col("file").is_in(kept))
+            earlier = conformed(folder.read(name, part.name), table.schema).filter(_among(kept))
             if table is FINDINGS:
                 earlier = earlier.filter(pl.col("rule") != CommonRule.BROKEN_FILE.label)
             rows = chain(rows, [earlier])
         folder.stage(name, part, rows, is_final=not out_of_reach)
 
 
+def _among(paths: list[str]) -> pl.Expr:
+    return pl.col("file").is_in(paths) | pl.col("file").str.replace(_PART_SUFFIX, "").is_in(paths)
+
+
 def _with_earlier_rows(files: list[ModelFile], earlier: pl.DataFrame) -> list[str]:
     """Those of the files that an earlier run has read. Nothing says that their rows are wrong, so they stay."""
-    had_rows = set(earlier.filter((pl.col("status") == "ok") | pl.col("detail").str.ends_with(_ROWS_KEPT))["file"])
+    paths = earlier.filter((pl.col("status") == "ok") | pl.col("detail").str.ends_with(_ROWS_KEPT))["file"]
+    had_rows = {*paths, *paths.str.replace(_PART_SUFFIX, "")}
     kept = [file for file in files if path_text(file.path) in had_rows]
     for file in kept:
         file.detail = f"{file.detail}{_ROWS_KEPT}"
@@ -124,9 +146,11 @@ def _with_earlier_rows(files: list[ModelFile], earlier: pl.DataFrame) -> list[st
 
 def _files_table(folder: ExportFolder, parts: list[Part], files: list[ModelFile]) -> pl.DataFrame:
     """In the order of a scan, with the files that are out of sight last."""
-    places = {file.path: place for place, file in enumerate(files)}
-    order = pl.Series([places.get(file.path, len(places)) for part in parts for file in part.files], dtype=pl.Int64)
-    return pl.concat(folder.read("files", part.name) for part in parts).sort(order, maintain_order=True)
+    places = {path_text(file.path): place for place, file in enumerate(files)}
+    names = pl.col("file"), pl.col("file").str.replace(_PART_SUFFIX, "")
+    order = pl.coalesce(name.replace_strict(places, default=None, return_dtype=pl.Int64) for name in names)
+    table = pl.concat(folder.read("files", part.name) for part in parts)
+    return table.sort(order, nulls_last=True, maintain_order=True) if places else table
 
 
 @contextlib.contextmanager

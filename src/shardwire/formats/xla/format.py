@@ -1,35 +1,31 @@
 """XLA, declared."""
 
-from collections.abc import Callable
-from typing import Any
-
 import polars as pl
 
 from shardwire.columns import Records
 from shardwire.columns.arrays import Array
 from shardwire.formats.declarations import Format
 from shardwire.formats.xla.checks import check_assignments, check_shardings, check_splits
-from shardwire.formats.xla.collectives import COLLECTIVES
-from shardwire.formats.xla.dumps import HAS_OTHER_PHASES, choose_phases
-from shardwire.formats.xla.encodings import MODULE, PROTO, SNAPSHOT, TEXT
-from shardwire.formats.xla.reader import read_hlo
+from shardwire.formats.xla.dumps import choose_files
+from shardwire.formats.xla.encodings import MODULE, PROFILE, PROTO, SNAPSHOT, STABLEHLO_TEXT, TEXT
+from shardwire.formats.xla.live import adopt
+from shardwire.formats.xla.memory.allocations import allocated_by_program
+from shardwire.formats.xla.memory.buffers import BUFFERS, TIMELINE, peak_by_program
+from shardwire.formats.xla.reader import HloModels, read_hlo
+from shardwire.formats.xla.report import report_program
 from shardwire.formats.xla.rules import XlaRule
 from shardwire.formats.xla.splits import SPLITS
+from shardwire.formats.xla.traffic.collectives import COLLECTIVES, sent_by_program
+from shardwire.formats.xla.traffic.routes import ROUTES
+from shardwire.formats.xla.unusable import explain
+from shardwire.formats.xla.waste import check_copies, check_donations, check_padding
 from shardwire.frames import text_column
-from shardwire.sources.file import ModelFile
-from shardwire.text import counted
 
 
-def _describe(row: dict[str, Any], file: ModelFile) -> list[str]:
-    phase = "global phase (before partitioning)" if row["phase"] == "global" else "partitioned phase"
-    words = [f"HLO module {row['module']}", phase]
-    return [*words, "other dumps skipped"] if HAS_OTHER_PHASES in file.notes else words
-
-
-def _summarize(table: Callable[[str], pl.DataFrame]) -> str:
-    modules = table("files").filter(status="ok", kind="hlo")
-    after = len(modules.filter(phase="partitioned"))
-    return f"XLA: {counted(after, 'module')} read after partitioning, {len(modules) - after:,} before it"
+def _totals(models: HloModels) -> pl.DataFrame:
+    return allocated_by_program(models).with_columns(
+        peak_bytes=peak_by_program(models), sent_bytes=sent_by_program(models)
+    )
 
 
 def _labels(messages: Records, positions: Array) -> dict[str, pl.Series]:
@@ -41,16 +37,29 @@ XLA = Format(
     kind="hlo",
     title="HLO module",
     phrase="an HLO module",
-    encodings=[MODULE, PROTO, SNAPSHOT, TEXT],
+    encodings=[MODULE, PROTO, SNAPSHOT, PROFILE, TEXT],
     read=read_hlo,
-    tables=[COLLECTIVES, SPLITS],
+    tables=[BUFFERS, COLLECTIVES, SPLITS, ROUTES, TIMELINE],
     rules=XlaRule,
-    checks=[check_shardings, check_assignments, check_splits],
+    checks=[check_shardings, check_assignments, check_splits, check_donations, check_copies, check_padding],
     has_tensors=True,
-    choose=choose_phases,
-    describe=_describe,
-    summarize=_summarize,
-    phase_in_name=r"\.[^./]*(before|after)_optimizations\.hlo\.pb$",
-    advice="XLA needs --xla_dump_hlo_as_proto to dump one.",
+    choose=choose_files,
+    adopt=adopt,
+    explain=explain,
+    totals=_totals,
+    report=report_program,
+    phase_in_name=r"\.(sm_\d+\.)?[^./]*(after_optimizations\w*|after_codegen\w*)\.(hlo\.pb|txt)$",
+    advice="XLA dumps one with --xla_dump_to.",
     labels=_labels,
+)
+STABLEHLO = Format(
+    kind="stablehlo",
+    title="StableHLO module",
+    phrase="StableHLO",
+    encodings=[STABLEHLO_TEXT],
+    read=read_hlo,
+    checks=XLA.checks,
+    has_tensors=True,
+    totals=_totals,
+    report=report_program,
 )

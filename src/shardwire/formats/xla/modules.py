@@ -1,15 +1,16 @@
 """The one form of HLO modules that every encoding gives: the columns of `HloModuleProto`."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import NO_ROW, Array, any_by_group, positions_in_lists, rows_holding
-from shardwire.columns.distinct import is_repeat
+from shardwire.columns.arrays import NO_ROW, Array, any_by_group, positions_in_lists, rows_holding, take_or
+from shardwire.columns.distinct import is_repeat, rows_matching
 from shardwire.columns.inner import as_ragged, last_where, take
+from shardwire.frames import as_series, as_text
 
 
 class Modules:
@@ -48,7 +49,7 @@ class Modules:
         return entry
 
     @cached_property
-    def _entry_instructions(self) -> Ragged[Array]:
+    def entry_instructions(self) -> Ragged[Array]:
         every = as_ragged(np.arange(len(self.instructions)), self.computation_offsets)
         by_module: Ragged[Array] = take(every, self.entry)
         return by_module
@@ -56,14 +57,26 @@ class Modules:
     @cached_property
     def parameters(self) -> Array:
         """The instructions that are parameters of an entry computation."""
-        rows = self._entry_instructions.values
+        rows = self.entry_instructions.values
         parameters: Array = rows[take(self.instructions["opcode"], rows) == "parameter"]
         return parameters
+
+    def parameter_rows(self, module: Array, number: Array) -> Array:
+        """The instruction of each of those parameters, or `NO_ROW`."""
+        known = self.module_of(self.parameters), self.instructions["parameter_number"][self.parameters]
+        rows: Array = take_or(self.parameters, rows_matching((module, number), known), NO_ROW)
+        return rows
+
+    @cached_property
+    def shapes(self) -> Records:
+        """By instruction."""
+        shapes: Records = self.instructions["shape"]
+        return shapes
 
     @cached_property
     def roots(self) -> Array:
         """The root instruction of each entry computation that has one."""
-        in_entry = self._entry_instructions
+        in_entry = self.entry_instructions
         root_id = self.computations.values["root_id"][self.entry]
         found = last_where(self.instructions["id"][in_entry.values] == root_id[in_entry.parents], in_entry.offsets)
         roots: Array = in_entry.values[found[found != NO_ROW]]
@@ -101,3 +114,26 @@ class DeviceAssignment(NamedTuple):
         declared = np.where(is_bad, 0, partitions.lengths)
         table = pl.DataFrame(columns).filter(~is_bad[module[partition]])
         return cls(table, declared, np.where(declared > 0, replicas, 1), is_bad)
+
+
+def source_lines(modules: Modules, instructions: Array) -> pl.Series:
+    """`file:line` of each one's innermost frame. Where an instruction has both, its frame's id may be stale."""
+    module = modules.module_of(instructions)
+    metadata = take(modules.instructions.only("metadata"), instructions)["metadata"]
+    index = modules.records["stack_frame_index"]
+
+    def row_in(table: Ragged[Any], ids: Array) -> Array:
+        return np.where((ids > 0) & (ids <= table.lengths[module]), table.offsets[module] + ids - 1, NO_ROW)
+
+    frames, locations, names = map(index.lists, ("stack_frames", "file_locations", "file_names"))
+    frame = row_in(frames, metadata["stack_frame_id"])
+    location = row_in(locations, take_or(frames.values["file_location_id"], frame, 0))
+    name = row_in(names, take_or(locations.values["file_name_id"], location, 0))
+    columns = {
+        "own_file": as_text(metadata["source_file"]).replace("", None),
+        "own_line": metadata["source_line"],
+        "file": as_text(names.values).gather(as_series(name)),
+        "line": take_or(locations.values["line"], location, 0),
+    }
+    lines = pl.format("{}:{}", "own_file", "own_line"), pl.format("{}:{}", "file", "line")
+    return pl.DataFrame(columns).select(source=pl.coalesce(lines)).to_series()

@@ -19,4 +19,7 @@ class XlaRule(Rule):
 
     DEVICE_COUNTS_DIFFER = "device-counts-differ", WARNING
     SUB_AXES_NOT_MERGED = "sub-axes-not-merged", WARNING
+    NOT_DONATED = "not-donated", WARNING
+    EXTRA_COPIES = "extra-copies", WARNING
+    PADDING = "padding", WARNING
     TUPLE_METADATA = "tuple-metadata", WARNING

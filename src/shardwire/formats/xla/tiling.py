@@ -33,6 +33,7 @@ class Tiling:
     copies: int | None = None  # None for one on every device
     devices: Callable[[], Array] | None = None  # in tile order, with the devices of one tile together
     highest: int = -1  # device number
+    mesh: MeshProto | None = None
     warnings: list[tuple[Rule, str]] = field(default_factory=list)
 
 
@@ -59,7 +60,7 @@ def _shown(numbers: Sequence[int]) -> str:
 def read_tiling(sharding: OpSharding) -> Tiling:
     """Raises `ShardingError` for what XLA would reject."""
     if sharding.named_sharding is not None:  # `type` then reads as replicated, and means nothing.
-        return _named(sharding.named_sharding)
+        return named_tiling(sharding.named_sharding)
     match sharding.type:
         case ShardingType.REPLICATED:
             return Tiling(REPLICATED)
@@ -91,7 +92,9 @@ def _transposed(order: Callable[[], Array], sizes: Sequence[int], permutation: S
     )
 
 
-def _iota(sizes: Sequence[int], permutation: Sequence[int], count: int, grid: Sequence[int]) -> Callable[[], Array]:
+def iota_order(
+    sizes: Sequence[int], permutation: Sequence[int], count: int, grid: Sequence[int]
+) -> Callable[[], Array]:
     given = _device_count(sizes, "iota's sizes", XlaRule.BAD_IOTA)
     message = f"{_shown(grid)} needs {count} devices, but the iota {_shown(sizes)} has {given}; make them agree"
     _require(given == count, CommonRule.DEVICE_COUNT_MISMATCH, message)
@@ -138,7 +141,7 @@ def _tiled(sharding: OpSharding) -> Tiling:
     copies, manual, unreduced = sizes.values()
     kind = _kind(grid[:rank], manual, unreduced)
     if is_iota:
-        order = _iota(sharding.iota_reshape_dims, sharding.iota_transpose_perm, count, grid)
+        order = iota_order(sharding.iota_reshape_dims, sharding.iota_transpose_perm, count, grid)
         return Tiling(kind, grid[:rank], count, copies, order, count - 1)
     devices = _listed(sharding.tile_assignment_devices, count, grid)
     if count == 1:
@@ -150,7 +153,7 @@ def mesh_size(mesh: MeshProto) -> int:
     return _device_count([axis.size for axis in mesh.axes], "mesh's sizes", XlaRule.BAD_MESH)
 
 
-def _mesh_order(mesh: MeshProto, count: int) -> Callable[[], Array]:
+def order_of_mesh(mesh: MeshProto, count: int) -> Callable[[], Array]:
     sizes, iota = [axis.size for axis in mesh.axes], mesh.iota_transform
     _require(
         len({axis.name for axis in mesh.axes}) == len(sizes),
@@ -159,7 +162,7 @@ def _mesh_order(mesh: MeshProto, count: int) -> Callable[[], Array]:
     )
     if iota is not None:
         _require(not mesh.device_ids, XlaRule.BAD_MESH, "the mesh has both device_ids and an iota; keep one")
-        return _iota(iota.reshape_dims, iota.transpose_perm, count, sizes)
+        return iota_order(iota.reshape_dims, iota.transpose_perm, count, sizes)
     if not mesh.device_ids:
         return partial(np.arange, count)
     devices = _listed(mesh.device_ids, count, sizes)
@@ -196,7 +199,7 @@ def axis_span(mesh: MeshProto, reference: AxisRefProto) -> Span:
     return Span(index, part.pre_size, part.pre_size * part.size)
 
 
-def _named(named: NamedShardingProto) -> Tiling:
+def named_tiling(named: NamedShardingProto) -> Tiling:
     mesh = named.mesh or MeshProto()
     count = mesh_size(mesh)
 
@@ -207,7 +210,7 @@ def _named(named: NamedShardingProto) -> Tiling:
     manual, unreduced, replicated = map(spans_of, (named.manual_axes, named.unreduced_axes, named.replicated_axes))
     if not mesh.axes:
         return _single(mesh.device_ids) if mesh.device_ids else Tiling(REPLICATED)
-    mesh_order = _mesh_order(mesh, count)
+    mesh_order = order_of_mesh(mesh, count)
     ordered = [span for spans in (*by_dim, manual, unreduced) for span in spans]
     factors = _factors(mesh, ordered + replicated)
 
@@ -224,6 +227,7 @@ def _named(named: NamedShardingProto) -> Tiling:
         copies=copies,
         devices=partial(_with_copies_sorted, order, copies),
         highest=count - 1,
+        mesh=mesh,
     )
     neighbours = (pair for spans in (*by_dim, manual, unreduced, replicated) for pair in pairwise(spans))
     if any(outer.axis == inner.axis and outer.high == inner.low for outer, inner in neighbours):

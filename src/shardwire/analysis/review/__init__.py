@@ -1,0 +1,1 @@
+"""What a change did: `diff`, baselines, and the limit on growth."""

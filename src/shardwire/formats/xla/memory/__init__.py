@@ -1,0 +1,1 @@
+"""What a compiled program allocates, and what is alive at its peak."""
