@@ -81,3 +81,21 @@ def test_a_model_is_found_behind_a_long_description():
     described = halved()
     described.doc_string = "words " * 100_000
     assert sw.scan(write("model.pb", described)).memory()["weight_bytes"].to_list() == [1024, 1024]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.graph.node[0], "name", "a\tb\n\x1b"),
+        lambda model: setattr(model.graph.node[0], "name", "scope/" * 20_000),
+        lambda model: model.graph.node[0].input.extend(["w"] * 5000),
+        lambda model: model.graph.node[0].input.extend(["w"] * 70_000),
+        lambda model: setattr(model, "doc_string", "x" * 17 * MIB),
+    ],
+    ids=["controls in a name", "a long name", "many inputs", "more inputs than are walked", "a vast description"],
+)
+def test_an_unusual_model_is_found_under_any_protos_name(change):
+    unusual = halved()
+    change(unusual)
+    write("run/model.pb", unusual)
+    assert sw.scan("run").memory()["weight_bytes"].to_list() == [1024, 1024]

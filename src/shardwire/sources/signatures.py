@@ -12,34 +12,38 @@ from typing import NamedTuple
 
 from shardwire.sources.contents import Head
 
-_FARTHEST = 1 << 24
-_LONGEST_NAME = 1 << 16
-_MOST_FIELDS = 4096
+_CHECKED_TEXT = 1 << 16  # Of a longer text, only so much is held against its pattern.
+_LONGEST_TEXT = 1 << 31  # protobuf's own limit
+_MOST_FIELDS = 1 << 16
 _LONGEST_VARINT = 10
 _VARINT, _LENGTH = 0, 2  # wire types
 
 
 class Expected(NamedTuple):
-    """A field that a file of some kind may start with. With nothing but defaults, it may hold anything."""
+    """A field that a file of some kind may start with. With nothing but defaults, it may hold anything short."""
 
     numbers: range | None = None  # It is a varint among these.
     text: re.Pattern[bytes] | None = None
     fields: "Mapping[int, Expected] | None" = None  # It is a message.
     after: int | None = None  # the number of a field that must have come before it
-    settles: bool = False  # To meet it is to know the kind. For a message: to find the file cut inside it.
+    repeats: bool = False  # Writers give any other field once.
+    settles: bool = False  # To meet it is to know the kind. For a message: to find no end to the walk inside it.
+    settling_text: bytes | None = None  # It settles the kind only with this text.
 
 
 Signature = Mapping[int, Expected]
 ANYTHING = Expected()
 COUNT = Expected(numbers=range(1 << 64))
-NAME = Expected(text=re.compile(rb"[\x20-\xff]*"))
+NAME = Expected(text=re.compile(rb"[\t\n\r\x20-\xff]*"))
+# To step over a field is to read it, so a long one must at least start as text does.
+FREE_TEXT = Expected(text=re.compile(rb"(?s).{0,%d}|[^\0]*" % (_CHECKED_TEXT - 1)))
 
 
 class _Verdict(enum.Enum):
     MATCH = enum.auto()
     MISMATCH = enum.auto()
     UNSETTLED = enum.auto()  # The message ended, as expected but with no field that settles it.
-    CUT = enum.auto()  # The file ended.
+    CUT = enum.auto()  # The file ended, or had more fields than are worth walking. All were as expected.
 
 
 def has_signature(head: Head, signature: Signature) -> bool:
@@ -69,17 +73,16 @@ class _Walk:
         seen: set[int | None] = {None}
         while self._position < end:
             self._fields_left -= 1
-            if self._position > _FARTHEST or self._fields_left < 0:
-                return _Verdict.MISMATCH
-            if (tag := self._varint()) is None:
+            if self._fields_left < 0 or (tag := self._varint()) is None:
                 return _Verdict.CUT
-            expected = signature.get(tag >> 3)
-            if expected is None or expected.after not in seen:
+            number = tag >> 3
+            expected = signature.get(number)
+            if expected is None or expected.after not in seen or (number in seen and not expected.repeats):
                 return _Verdict.MISMATCH
             verdict = self._field(expected, tag & 7, end)
             if verdict is not _Verdict.UNSETTLED:
                 return verdict
-            seen.add(tag >> 3)
+            seen.add(number)
         return _Verdict.UNSETTLED if self._position == end else _Verdict.MISMATCH
 
     def _field(self, expected: Expected, wire: int, end: float) -> _Verdict:
@@ -97,12 +100,20 @@ class _Walk:
             verdict = self.message(expected.fields, stop)
             is_cut_inside = verdict is _Verdict.CUT and self._position > start
             return _Verdict.MATCH if is_cut_inside and expected.settles else verdict
-        if expected.text is not None:
-            if value > _LONGEST_NAME:
-                return _Verdict.MISMATCH
-            if not self._head.reach(stop):
-                return _Verdict.CUT
-            if not expected.text.fullmatch(self._head.data, start, stop):
-                return _Verdict.MISMATCH
         self._position = stop
-        return _Verdict.MATCH if expected.settles else _Verdict.UNSETTLED
+        if expected.text is not None:
+            return self._text(expected, expected.text, start, stop)
+        if expected.settles:
+            return _Verdict.MATCH
+        return _Verdict.UNSETTLED if stop - start <= _CHECKED_TEXT else _Verdict.MISMATCH
+
+    def _text(self, expected: Expected, pattern: re.Pattern[bytes], start: int, stop: int) -> _Verdict:
+        if stop - start > _LONGEST_TEXT:
+            return _Verdict.MISMATCH
+        checked_stop = min(stop, start + _CHECKED_TEXT)
+        if not self._head.reach(checked_stop):
+            return _Verdict.CUT
+        text = bytes(self._head.data[start:checked_stop])
+        if not pattern.fullmatch(text):
+            return _Verdict.MISMATCH
+        return _Verdict.MATCH if expected.settles or text == expected.settling_text else _Verdict.UNSETTLED

@@ -6,16 +6,20 @@ from shardwire.formats.declarations import PROTO_SUFFIXES, Encoding, Group
 from shardwire.formats.onnx.containers import ModelProto
 from shardwire.sources.contents import Contents, without_preamble
 from shardwire.sources.file import ModelFile, UnreadableError
-from shardwire.sources.signatures import ANYTHING, NAME, Expected, Signature
+from shardwire.sources.signatures import ANYTHING, COUNT, FREE_TEXT, NAME, Expected, Signature
 
-_NODE = Expected(fields={1: NAME, 2: NAME, 3: NAME, 4: NAME._replace(settles=True)})
-_INITIALIZER = Expected(fields={1: ANYTHING, 2: Expected(numbers=range(1, 64), settles=True)})
+_TENSOR_NAMES = FREE_TEXT._replace(repeats=True)
+_NODE = Expected(fields={1: _TENSOR_NAMES, 2: _TENSOR_NAMES, 3: FREE_TEXT, 4: NAME._replace(settles=True)})
+_INITIALIZER = Expected(fields={1: ANYTHING._replace(repeats=True), 2: Expected(numbers=range(1, 64), settles=True)})
 _VALUE_INFO = Expected(fields={1: NAME, 2: Expected(after=1, settles=True)})
-_GRAPH = {1: _NODE, 2: NAME, 5: _INITIALIZER, 10: ANYTHING, **dict.fromkeys([11, 12, 13], _VALUE_INFO)}
+_GRAPH = {1: _NODE, 2: FREE_TEXT, 5: _INITIALIZER, 10: FREE_TEXT, **dict.fromkeys([11, 12, 13], _VALUE_INFO)}
 _MODEL: Signature = {
     1: Expected(numbers=range(1, 64)),  # ir_version
-    **dict.fromkeys([2, 3, 4, 5, 6, 8, 14], Expected(after=1)),
+    **dict.fromkeys([2, 3, 4, 6], FREE_TEXT._replace(after=1)),  # the producer, the domain and the description
+    5: COUNT._replace(after=1),  # model_version
     7: Expected(fields=_GRAPH, after=1, settles=True),
+    8: Expected(fields={1: NAME, 2: COUNT}, after=1, repeats=True),  # opset_import
+    14: Expected(fields={1: FREE_TEXT, 2: FREE_TEXT}, after=1, repeats=True),  # metadata_props
 }
 
 # JSON's keys may come in any order, so a model starts with any of these.
