@@ -64,6 +64,9 @@ def test_a_cut_model_is_still_an_error():
         number(1, 5) + nested(4, nested(1, "retries"), number(2, 7)),
         nested(1, "name") + nested(3, nested(1, "a"), nested(2, "not a message")),
         number(1, 1) + nested(2, "x") * 50_000,
+        nested(4, nested(1, "Cat"), number(2, 5)),
+        number(1, 3) + number(2, 100) + nested(4, nested(1, "UNK"), number(2, 5)),
+        nested(3, nested(1, "animals"), nested(3, nested(1, "Cat"), number(2, 5))),
     ],
     ids=lambda content: content[:12].hex(),
 )
@@ -75,6 +78,18 @@ def test_text_that_only_mentions_a_models_words_is_skipped():
     write("run/export.json", json.dumps({"ir_version": 9, "opset": 17}))
     write("run/my_optimizations.txt", "Things to try")
     assert sw.scan("run").files()["status"].to_list() == ["skipped", "skipped"]
+
+
+@pytest.mark.parametrize("graph", [{"nodes": 10}, {}, {"name": "main", "nodes": 10}, {"nodes": 1, "data_type": "f32"}])
+def test_notes_on_a_models_graph_are_skipped(graph):
+    write("run/meta.json", json.dumps({"ir_version": 8, "opset": 17, "graph": graph}))
+    assert sw.scan("run").files()["status"].to_list() == ["skipped"]
+
+
+def test_a_summary_without_clusters_is_found():
+    histogram = [nested(4, nested(1, op), number(2, count)) for op, count in [("Add", 1), ("NoOp", 2)]]
+    write("run/0.pb", number(1, 3) + b"".join(histogram))
+    assert sw.scan("run").files().select("kind", "status").rows() == [("clusters", "ok")]
 
 
 def test_a_model_is_found_behind_a_long_description():

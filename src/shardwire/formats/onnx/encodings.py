@@ -30,7 +30,14 @@ _OPENING = re.compile(
       | graph " \s*:\s* \{ \s* "(?: node|initializer|input|output|value_?info )" (?s:.*) "(?: op|elem|data )_?type" )
     """
 )
-_HAS_GRAPH = re.compile(r'\bgraph"?\s*:?\s*[{<]')
+_GRAPH_OPENING = re.compile(
+    r"""(?xi) \bgraph "? \s* :? \s* [{<] (?: \s | \#.* )*+ "?
+    (?: (?: node|name|(?:sparse_?)?initializer|doc_?string|input|output|value_?info
+          | quantization_?annotation|metadata_?props ) \b
+      | \w* \s* \Z )
+    """
+)
+_TYPE_KEY = re.compile(r'(?:op|elem|data)(?:_t|T)ype"?\s*:')
 _OWN_SYNTAX = (".onnxtxt", ".onnxtext")
 
 
@@ -38,17 +45,25 @@ def _with_graphs(group: Group) -> Group:
     return group.keeping(group.rows.present("graph"), "the model has no graph: it is cut short, or not an ONNX model")
 
 
+def _spells_out_a_graph(text: str) -> bool:
+    """Settings and notes may mention an IR version and a graph too, but give no node or tensor."""
+    if not _GRAPH_OPENING.search(text):
+        return False
+    is_cut_short = text.count("{") > text.count("}")
+    return is_cut_short or _TYPE_KEY.search(text) is not None
+
+
 def _from_text(file: ModelFile, contents: Contents) -> list[bytes]:
+    text = contents.text()
+    opening = without_preamble(text)[:1]
+    is_onnx_syntax = opening == "<" or file.name.endswith(_OWN_SYNTAX)
+    if not (is_onnx_syntax or file.is_named or _spells_out_a_graph(text)):
+        return []
     try:
         import onnx
         import onnx.parser
     except ImportError:
         raise ImportError("an ONNX model in text form needs `pip install onnx`; or save it as .onnx") from None
-    text = contents.text()
-    opening = without_preamble(text)[:1]
-    is_onnx_syntax = opening == "<" or file.name.endswith(_OWN_SYNTAX)
-    if not (is_onnx_syntax or file.is_named or _HAS_GRAPH.search(text)):
-        return []  # Settings that only mention an IR version.
     try:
         if is_onnx_syntax:
             return [onnx.parser.parse_model(text).SerializeToString()]
