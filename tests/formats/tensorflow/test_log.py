@@ -106,3 +106,23 @@ def test_a_cut_gzip_file_with_clusters_is_an_error():
     text = "".join(block(LOGGER, "cluster_0", "Add", 4)) + random.Random(0).randbytes(40_000).hex()
     write("run/a.log.gz", gzip.compress(text.encode())[:-200])
     assert scan_and_hear("run")[0].files()["status"].to_list() == ["error"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("clock", ["170000000{} ", "[1.{}s] ", "[00:0{}] "])
+@pytest.mark.parametrize("lines_per_tick", [2, 5])
+def test_a_clock_before_the_lines_is_no_writer(clock, ranks, lines_per_tick):
+    """Anyone whose runner stamps each line, with one rank or with two."""
+    first, second = block(f"0: {LOGGER}", "cluster_0", "Add", 4), block(f"{ranks - 1}: {LOGGER}", "cluster_1", "Mul", 7)
+    lines = first + second if ranks == 1 else shuffled(random.Random(0), first, second).splitlines(keepends=True)
+    text = "".join(clock.format(number // lines_per_tick) + line for number, line in enumerate(lines))
+    inventory = sw.scan(write("a.log", text))
+    assert clusters(inventory) == RIGHT and inventory.findings().is_empty()
+
+
+@pytest.mark.parametrize("place", range(6))
+def test_a_progress_bar_before_one_line_is_no_writer(place):
+    first, second = block(f"0: {LOGGER}", "cluster_0", "Add", 4), block(f"1: {LOGGER}", "cluster_1", "Mul", 7)
+    first[place] = first[place].replace("0: ", "0:  12%|#2   | 12/100 [00:01<00:09, 9.1it/s]", 1)
+    inventory = sw.scan(write("a.log", shuffled(random.Random(place), first, second)))
+    assert clusters(inventory) == RIGHT and inventory.findings().is_empty()

@@ -34,8 +34,10 @@ _LINE = "|".join(
     ]
 )
 _NUMBERS = ["size", "built", "clustered", "unclustered", "count", "nodes", "graph_size"]
-# Dates, times of day, and seconds with a fraction: all that changes between one writer's lines.
+# Dates, times of day, and seconds with a fraction, which never tell one writer from another.
 _TIMES = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}|[0-9]+(?::[0-9]+){2}(?:[.,][0-9]+)?|[0-9]+\.[0-9]{3,}|\b[IWEF][0-9]{4}\b"
+_WORD = r"[0-9]+|\p{L}+"
+_MOST_WORDS = 8  # that are cut off the start of a label, or kept there
 
 MIXED_BLOCKS = "mixed blocks"  # among a file's notes
 INTERLEAVED = (
@@ -49,12 +51,7 @@ def summaries_in_log(file: ModelFile, contents: Contents) -> list[bytes]:
     lines = _block_lines(file, contents.stream())
     if lines is None:
         return []
-    blocks = _blocks(lines, "label", "thread")
-    if not blocks["is_sound"].all():  # A label may also change from line to line, as a line number does.
-        by_thread = _blocks(lines, "thread")
-        if blocks["clustered"].count() < by_thread["clustered"].count() / 2:
-            blocks = by_thread
-
+    blocks = _soundest_blocks(lines)
     whole = blocks.filter(~pl.col("is_mixed")).drop_nulls("clustered")
     mixed = file.notes[MIXED_BLOCKS] = int(blocks["is_mixed"].sum())
     if whole.is_empty():
@@ -122,27 +119,63 @@ def _parsed(chunk: str) -> pl.DataFrame:
     message = line.str.replace(rf"^.*{_LOGGER}\S*\]", "")
     logger_prefix = line.str.extract(rf"^(.*?)\S*{_LOGGER}")
     bare_prefix = line.str.extract(rf"^(.*?)(?:\*+\s+)?(?:{_LINE})")
+    prefix = pl.coalesce(logger_prefix, bare_prefix).str.replace_all(_TIMES, "")
     table = table.select(
         message.str.extract_groups(_LINE).struct.unnest(),
         graph_size=message.str.extract(rf"[0-9]\s*/\s*({_COUNT})\s*\("),
         names_logger=names_logger,
         thread=line.str.extract(rf"([0-9]+)\s+\S*{_LOGGER}"),
-        label=pl.coalesce(logger_prefix, bare_prefix).str.replace_all(_TIMES, "").str.replace_all(r"\s", ""),
+        label=prefix.str.extract_all(_WORD).list.join(" "),
     )
     is_in_a_block = pl.any_horizontal(pl.col("size", "built", "unclustered", "op", "name").is_not_null())
     return table.filter(is_in_a_block).with_columns(pl.col(_NUMBERS).cast(pl.Int32))
 
 
-def _blocks(lines: pl.DataFrame, *writer: str) -> pl.DataFrame:
-    """A row for each heading. A line belongs to the last heading that agrees with it in the `writer` columns."""
+def _soundest_blocks(lines: pl.DataFrame) -> pl.DataFrame:
+    """Nothing in a label says which part names the writer, but only the right part makes the blocks add up."""
+    best, best_score = pl.DataFrame(), (-1, -1)
+    for writer in _possible_writers(lines):
+        blocks = _blocks(lines.with_columns(writer=writer))
+        sound_lines = int(blocks.filter("is_sound")["line_count"].sum())
+        if sound_lines == len(lines):
+            return blocks
+        score = sound_lines, blocks["clustered"].count()
+        if score > best_score:
+            best, best_score = blocks, score
+    return best
+
+
+def _possible_writers(lines: pl.DataFrame) -> Iterator[pl.Series]:
+    """Each way to tell the lines' writers, starting with the whole label. A writer is the number of its first line.
+
+    A clock or a line number may stand before the writer's name, and an unfinished line of other output after it.
+    """
+    words = pl.col("label").str.split(" ")
+    ends = [words.list.slice(count) for count in range(1, _MOST_WORDS + 1)]
+    starts = [words.list.head(count) for count in range(_MOST_WORDS, -1, -1)]
+    names = [pl.col("label"), *(part.list.join(" ") for part in [*ends, *starts])]
+    labels = lines.select("label", "thread").with_row_index()
+    distinct = labels.unique(["label", "thread"], keep="first", maintain_order=True)
+    tried: list[pl.Series] = []
+    for name in names:
+        writers = distinct.with_columns(name=name).with_columns(writer=pl.col("index").first().over("name", "thread"))
+        if not any(writers["writer"].equals(earlier) for earlier in tried):
+            tried.append(writers["writer"])
+            yield labels.join(writers, on=["label", "thread"], nulls_equal=True, maintain_order="left")["writer"]
+        if len(distinct) == 1:
+            return
+
+
+def _blocks(lines: pl.DataFrame) -> pl.DataFrame:
+    """A row for each heading. A line belongs to the last heading of its `writer`."""
 
     def last_line_with(value: pl.Expr) -> pl.Expr:
-        return pl.when(value.is_not_null()).then("index").forward_fill().over(writer)
+        return pl.when(value.is_not_null()).then("index").forward_fill().over("writer")
 
     lines = lines.with_row_index().with_columns(
         block=last_line_with(pl.col("size")),
         part=last_line_with(pl.coalesce("size", "built", "nodes", "unclustered")),
-        has_histograms=pl.col("op").is_not_null().any().over(writer),
+        has_histograms=pl.col("op").is_not_null().any().over("writer"),
     )
     histograms = (
         lines.drop_nulls("op")
@@ -157,8 +190,9 @@ def _blocks(lines: pl.DataFrame, *writer: str) -> pl.DataFrame:
     clusters_listed, clusters_built = pl.col("name").count(), pl.col("built").drop_nulls().first().fill_null(0)
     closing_lines = pl.col("built").count(), pl.col("unclustered").count()
     blocks = lines.group_by("block", maintain_order=True).agg(
-        pl.col(writer).first(),
+        pl.col("writer").first(),
         pl.col("size", "clustered", "unclustered").drop_nulls().first(),
+        line_count=pl.len(),
         clusters=pl.struct("name", pl.col("nodes").alias("size"), "op_histogram").filter(pl.col("name").is_not_null()),
         unclustered_op_histogram=pl.col("op_histogram").filter(pl.col("unclustered").is_not_null()).first(),
         lacks_lines=(
@@ -173,12 +207,12 @@ def _blocks(lines: pl.DataFrame, *writer: str) -> pl.DataFrame:
             | (pl.col("graph_size") != pl.col("size").first()).any()
         ),
     )
-    return blocks.with_columns(is_sound=~pl.col("lacks_lines") & ~pl.col("has_spare_lines"), is_mixed=_is_mixed(writer))
+    return blocks.with_columns(is_sound=~pl.col("lacks_lines") & ~pl.col("has_spare_lines"), is_mixed=_is_mixed())
 
 
-def _is_mixed(writer: tuple[str, ...]) -> pl.Expr:
+def _is_mixed() -> pl.Expr:
     """The lines that one block lacks turn up in a later one. A block that was only cut or edited stands alone."""
     lacks, has_spare = pl.col("lacks_lines"), pl.col("has_spare_lines")
     lack_before = lacks.cum_sum().shift(fill_value=0) > 0
     spare_after = has_spare.cum_sum(reverse=True).shift(-1, fill_value=0) > 0
-    return ((lacks & spare_after) | (has_spare & lack_before)).over(writer)
+    return ((lacks & spare_after) | (has_spare & lack_before)).over("writer")
