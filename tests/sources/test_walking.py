@@ -97,3 +97,25 @@ def test_a_pattern_finds_what_pythons_glob_does(pattern):
     expected = sw.scan(glob.glob(pattern, recursive=True)).files()["file"]
     found = sw.scan(pattern).files()["file"]
     assert {path for path in expected if pattern != "r/**" or ".hidden" not in path} == set(found)
+
+
+@pytest.mark.parametrize("pattern", ["g/**/*.onnx", "g/*/*.onnx", "g/*/m.onnx"])
+def test_a_dangling_link_is_an_error_only_if_it_matches_the_pattern(pattern):
+    write("g/a/m.onnx", halved())
+    os.symlink("gone", "g/old.pb")
+    assert sw.scan(pattern).files()["status"].to_list() == ["ok", "skipped"]
+    os.mkdir("g/b")
+    os.symlink("gone", "g/b/m.onnx")
+    assert scan_and_hear(pattern)[0].files()["status"].to_list() == ["ok", "error", "skipped"]
+
+
+def test_an_export_of_a_pattern_keeps_the_rows_behind_a_link_that_now_dangles():
+    write("runs/a/m.onnx", halved())
+    write("disk/m.onnx", halved(16))
+    os.symlink("../disk", "runs/b")
+    sw.export("runs/**/*.onnx", "out")
+    before = exported("tensors")
+    os.rename("disk", "unmounted")
+    with pytest.warns(UserWarning, match="keep its rows"):
+        sw.export("runs/**/*.onnx", "out")
+    assert exported("tensors").equals(before)

@@ -63,9 +63,11 @@ def matches_of(pattern: str) -> list[str]:
         try:
             waiting += reversed(_next_steps(path, parts[done], done))
         except OSError as obstacle:
-            is_broken_link = os.path.islink(path) and not os.path.exists(path)
-            if is_broken_link or not leads_nowhere(obstacle):
+            if not leads_nowhere(obstacle):
                 matches.add(path or os.curdir)
+            elif os.path.islink(path) and not os.path.exists(path):
+                # It may stand for a folder that is away for now. With the separator, its name is no model's.
+                matches.add(os.path.join(path, ""))
     return sorted(matches)
 
 
