@@ -125,3 +125,45 @@ def test_calls_that_nest_too_deep_are_refused():
 def test_onnxs_own_text_syntax_is_read():
     write("models/m.onnxtxt", onnx.printer.to_text(layer([helper.make_node("Relu", ["x"], ["y"])])))
     assert sw.scan("models").tensors().filter(role="parameter").select("tensor", "shape").rows() == [("x", [1, 128])]
+
+
+def test_lists_in_attributes_are_weights_unless_they_are_settings():
+    """Anyone who gates a model from scikit-learn, or one with custom operators."""
+    nodes = [
+        node("LinearRegressor", "x", "a", domain="ai.onnx.ml", coefficients=[1.0] * 5000, post_transform="NONE"),
+        node("LabelEncoder", "x", "b", domain="ai.onnx.ml", keys_strings=["cat", "mouse"], values_int64s=[1, 2]),
+        node("Custom", "x", "c", domain="custom", tables=[WEIGHT, WEIGHT], pads=[0] * 4, ids=range(100), mode="same"),
+        node("EPContext", "x", "d", domain="com.microsoft", ep_cache_context=bytes(1000)),
+        node("TfIdfVectorizer", "x", "e", pool_int64s=[1, 2, 3]),
+        node("Split", "x", "f", split=[1] * 100),
+    ]
+    assert dict(weights(sw.scan(write("m.onnx", model(nodes))), "global_bytes")) == {
+        "a:coefficients": 20_000,
+        "b:keys_strings": 8,
+        "b:values_int64s": 16,
+        "c:tables:0": 64 * KIB,
+        "c:tables:1": 64 * KIB,
+        "c:ids": 800,
+        "d:ep_cache_context": 1000,
+        "e:pool_int64s": 24,
+    }
+    assert cli("check", "m.onnx", "--max-device-bytes", "128KiB").returncode == 1
+
+
+def test_strings_count_as_their_stored_bytes():
+    words = helper.make_tensor("d", onnx.TensorProto.STRING, [3], [b"ab", b"c", b"defg"])
+    nodes = [
+        node("Constant", "", "a", value=words),
+        node("Constant", "", "b", value_strings=["é", "", "xyz"]),
+        node("Constant", "", "c", value_string="hello"),
+    ]
+    with_words = model(nodes)
+    with_words.graph.initializer.append(words)
+    assert dict(weights(sw.scan(write("m.onnx", with_words)), "global_bytes")) == {"a": 7, "b": 5, "c": 5, "d": 7}
+    assert [cli("check", "m.onnx", "--max-device-bytes", limit).returncode for limit in ("24", "23")] == [0, 1]
+
+
+def test_many_strings_count_at_most_a_bit_each_too_much():
+    words = [str(number) for number in range(1000)]
+    inventory = sw.scan(write("m.onnx", model([node("Constant", "", "a", value_strings=words)])))
+    assert 0 <= dict(weights(inventory, "global_bytes"))["a"] - len("".join(words)) <= 1000 / 8

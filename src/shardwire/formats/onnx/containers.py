@@ -1,4 +1,4 @@
-"""The parts of an ONNX model that are read. Weights are not among them."""
+"""The parts of an ONNX model that are read. The numbers in tensors are not among them."""
 
 from shardwire.message import Message, field, repeated
 from shardwire.protos.onnx import DeviceConfigurationProto, NodeDeviceConfigurationProto
@@ -7,13 +7,17 @@ from shardwire.protos.onnx import DeviceConfigurationProto, NodeDeviceConfigurat
 class AttributeProto(Message, name="onnx.AttributeProto", container=True):
     name: str = field(1, "string")
     i: int = field(3, "int64")
+    s: bytes = field(4, "bytes")
     t: "TensorProto | None" = field(5, lambda: TensorProto)
     g: "GraphProto | None" = field(6, lambda: GraphProto)
     floats: list[float] = repeated(7, "float")
     ints: list[int] = repeated(8, "int64")
+    strings: list[bytes] = repeated(9, "bytes")
+    tensors: "list[TensorProto]" = repeated(10, lambda: TensorProto)
     graphs: "list[GraphProto]" = repeated(11, lambda: GraphProto)
     ref_attr_name: str = field(21, "string")
     sparse_tensor: "SparseTensorProto | None" = field(22, lambda: SparseTensorProto)
+    sparse_tensors: "list[SparseTensorProto]" = repeated(23, lambda: SparseTensorProto)
 
 
 class NodeProto(Message, name="onnx.NodeProto", container=True):
@@ -30,6 +34,7 @@ class NodeProto(Message, name="onnx.NodeProto", container=True):
 class TensorProto(Message, name="onnx.TensorProto", container=True):
     dims: list[int] = repeated(1, "int64")
     data_type: int = field(2, "int32")
+    string_data: list[bytes] = repeated(6, "bytes")
     name: str = field(8, "string")
 
 

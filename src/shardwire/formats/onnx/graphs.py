@@ -102,6 +102,7 @@ class Graphs:
         self.index = self._indices(declared, values["declared"])
         typed = first_rows(values["declared"], self.value_count, among=declared.elem_type != NO_TYPE)
         self.elem_type = take_or(declared.elem_type, typed, NO_TYPE)
+        self.bits = take_or(declared.bits, typed, UNKNOWN)
         self._shapes = Shapes.joined([declared.shapes, Shapes.unknown(1)])
         shaped = first_rows(values["declared"], self.value_count, among=declared.shapes.has_rank)
         self._shape_row = np.where(shaped == NO_ROW, len(declared.name), shaped)

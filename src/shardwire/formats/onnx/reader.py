@@ -203,7 +203,7 @@ def _geometry(graphs: Graphs, applied: AppliedSpecs, device_counts: Array, symbo
     )
     shardings.kind[_APPLIES_TO_NOTHING] = INVALID
     sharding = reserved + distinct
-    return Geometry(shardings, sharding, shapes.take(sharding), ONNX_TYPES.bits(graphs.elem_type[applied.value]))
+    return Geometry(shardings, sharding, shapes.take(sharding), graphs.bits[applied.value])
 
 
 def _tensors(
@@ -252,7 +252,7 @@ def _tensors(
         "leaf": np.zeros(len(value), np.int64),
         "dtype": ONNX_TYPES.name(graphs.elem_type[value]),
     }
-    bits = ONNX_TYPES.bits(graphs.elem_type[value])
+    bits = graphs.bits[value]
     return pl.DataFrame(columns), Geometry(geometry.shardings, sharding[order], shapes.take(order), bits)
 
 

@@ -10,7 +10,8 @@ from shardwire.columns.arrays import Array
 from shardwire.columns.records import concatenate
 from shardwire.formats.models import ACTIVATION, OUTPUT, PARAMETER, WEIGHT
 from shardwire.formats.onnx.axes import bound_sizes
-from shardwire.formats.onnx.constants import attribute_weights, dense_type, sparse_type
+from shardwire.formats.onnx.constants import attribute_weights
+from shardwire.formats.onnx.tensor_types import TensorTypes, dense_types, sparse_types
 from shardwire.sharding.sizes import Shapes
 
 NO_SCOPE = -1
@@ -66,10 +67,11 @@ class Declarations(NamedTuple):
     role: Array
     defines: Array  # It makes a new value, and does not just describe one.
     elem_type: Array
+    bits: Array
     shapes: Shapes
 
     @classmethod
-    def of(cls, scope: Array, name: Strings, role: int, defines: bool, types: tuple[Array, Shapes]) -> "Declarations":
+    def of(cls, scope: Array, name: Strings, role: int, defines: bool, types: TensorTypes) -> "Declarations":
         return cls(scope, name, np.full(len(scope), role), np.full(len(scope), defines), *types)
 
 
@@ -77,23 +79,23 @@ def declarations_in(levels: list[Level], symbols: Mapping[str, int]) -> Declarat
     """Within each level, in order of trust."""
     parts = [part for level in levels for part in _declarations(level, symbols, is_main=level is levels[0])]
     *columns, shapes = zip(*parts, strict=True)
-    scope, name, role, defines, elem_type = map(concatenate, columns)
-    return Declarations(scope, name, role, defines, elem_type, Shapes.joined(shapes))
+    scope, name, role, defines, elem_type, bits = map(concatenate, columns)
+    return Declarations(scope, name, role, defines, elem_type, bits, Shapes.joined(shapes))
 
 
 def _declarations(level: Level, symbols: Mapping[str, int], is_main: bool) -> Iterator[Declarations]:
     bodies = level.bodies
     if "initializer" in bodies.columns:
         dense = bodies.lists("initializer")
-        yield Declarations.of(level.scope[dense.parents], dense.values["name"], WEIGHT, True, dense_type(dense.values))
+        yield Declarations.of(level.scope[dense.parents], dense.values["name"], WEIGHT, True, dense_types(dense.values))
     if "sparse_initializer" in bodies.columns:
         sparse = bodies.lists("sparse_initializer")
         names = sparse.values["values"]["name"]
-        yield Declarations.of(level.scope[sparse.parents], names, WEIGHT, True, sparse_type(sparse.values))
+        yield Declarations.of(level.scope[sparse.parents], names, WEIGHT, True, sparse_types(sparse.values))
     if "input" in bodies.columns or is_main:  # so that there is at least one part
         yield _listed(level, "input", PARAMETER if is_main else ACTIVATION, symbols)
-    for body, names, elem_type, shapes in attribute_weights(bodies):
-        yield Declarations.of(level.scope[body], names, WEIGHT, True, (elem_type, shapes))
+    for body, names, types in attribute_weights(bodies):
+        yield Declarations.of(level.scope[body], names, WEIGHT, True, types)
     if "output" in bodies.columns:
         yield _listed(level, "output", OUTPUT if is_main else ACTIVATION, symbols)
     if "value_info" in bodies.columns:
@@ -104,10 +106,10 @@ def _listed(level: Level, field: str, role: int, symbols: Mapping[str, int]) -> 
     lists = level.bodies.lists(field)
     if isinstance(lists.values, Strings):  # A function's inputs and outputs are bare names.
         names = lists.values
-        types = np.full(len(names), NO_TYPE, np.int32), Shapes.unknown(len(names))
+        types = TensorTypes.of(np.full(len(names), NO_TYPE, np.int32), Shapes.unknown(len(names)))
     else:
         names = lists.values["name"]
-        types = _types(lists.values["type"], symbols)
+        types = TensorTypes.of(*_types(lists.values["type"], symbols))
     return Declarations.of(level.scope[lists.parents], names, role, field == "input", types)
 
 

@@ -7,7 +7,6 @@ import polars as pl
 
 from shardwire.formats.declarations import Table
 from shardwire.formats.models import WEIGHT
-from shardwire.formats.onnx.dtypes import ONNX_TYPES
 from shardwire.formats.onnx.flow import node_values, staged_nodes
 from shardwire.formats.onnx.reader import OnnxModels
 from shardwire.formats.sections import Block, Excerpt, Listing
@@ -27,7 +26,7 @@ def _stages(models: OnnxModels) -> pl.DataFrame:
 
     weights = _weights_read(models, nodes).unique([*_STAGE, "value"])
     value = weights["value"].to_numpy()
-    sizes = in_bytes(graphs.shapes(value).elements, ONNX_TYPES.bits(graphs.elem_type[value]))
+    sizes = in_bytes(graphs.shapes(value).elements, graphs.bits[value])
     by_stage = weights.with_columns(bytes=as_series(sizes)).group_by(_STAGE)
     weight_bytes = by_stage.agg(total("bytes"), is_unknown=pl.col("bytes").has_nulls())
 
