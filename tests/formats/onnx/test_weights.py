@@ -167,3 +167,33 @@ def test_many_strings_count_at_most_a_bit_each_too_much():
     words = [str(number) for number in range(1000)]
     inventory = sw.scan(write("m.onnx", model([node("Constant", "", "a", value_strings=words)])))
     assert 0 <= dict(weights(inventory, "global_bytes"))["a"] - len("".join(words)) <= 1000 / 8
+
+
+def referring(op, inputs, outputs, name, reference, **options):
+    result = node(op, inputs, outputs, **options)
+    result.attribute.add(name=name, ref_attr_name=reference, type=onnx.AttributeProto.TENSOR)
+    return result
+
+
+def test_a_spec_places_a_weight_that_is_passed_as_an_attribute():
+    body = referring("Constant", "", "k", "value", "kernel"), matmul("a", "k", "c")
+    linear = function("Linear", *body, attribute_protos=[helper.make_attribute("kernel", WEIGHT)])
+    outer = function("Outer", referring("Linear", "a", "c", "kernel", "table", domain="local"), attributes=["table"])
+    nodes = [
+        node("Linear", "x", "y", domain="local", kernel=WEIGHT, spare=WEIGHT),
+        node("Outer", "y", "z", domain="local", table=numpy_helper.from_array(np.ones((128, 6), np.float32))),
+    ]
+    passing = model(nodes, devices=2)
+    passing.functions.extend([linear, outer])
+    found = dict(weights(sw.scan(write("m.onnx", passing)), "shard_shape"))
+    assert found == {"y:kernel": [128, 64], "y:spare": None, "z:table": [128, 3], "Linear:kernel": [128, 64]}
+
+
+def test_a_callers_spec_places_the_weight_that_a_function_returns():
+    inner = function("Inner", node("Constant", "", "c", value=WEIGHT))
+    outer = function("Outer", node("Inner", "", "c", domain="local"))
+    returning = model([node("Outer", "", "k", domain="local"), matmul("x", "k", "y")], devices=2)
+    returning.functions.extend([inner, outer])
+    inventory = sw.scan(write("m.onnx", returning))
+    assert weights(inventory, "shard_shape") == [("c", [128, 64])]
+    assert inventory.memory()["weight_bytes"].to_list() == [32 * KIB] * 2

@@ -25,7 +25,7 @@ from shardwire.columns.inner import as_ragged, owners_of, sum_by_list, take
 from shardwire.columns.records import concatenate
 from shardwire.formats.models import ACTIVATION, OUTPUT, PARAMETER
 from shardwire.formats.onnx.scopes import NO_SCOPE, NO_TYPE, Declarations, declarations_in, levels_of
-from shardwire.frames import UNKNOWN, text_column
+from shardwire.frames import UNKNOWN, as_binary, text_column
 from shardwire.sharding.sizes import Shapes
 
 
@@ -54,12 +54,14 @@ class Graphs:
         self._levels = levels_of(models)
         scope_file = np.concatenate([level.file for level in self._levels])
         scope_parent = np.concatenate([level.parent for level in self._levels])
+        self.outermost_scope = _outermost(scope_parent)
 
         # By node, by a node's entry for a configuration, and by spec.
         node_lists = [level.bodies.lists("node") for level in self._levels]
         self.nodes: Records = concatenate([lists.values.without("attribute") for lists in node_lists])
         self._node_offsets = offsets_of(np.concatenate([lists.lengths for lists in node_lists]))
         node_scope = owners_of(self._node_offsets)
+        self.node_scope = node_scope
         self.node_file = scope_file[node_scope]
         self.entries = self.nodes.lists("device_configurations")
         self.entry_node = self.entries.parents
@@ -72,7 +74,7 @@ class Graphs:
         inputs, outputs = self.nodes.lists("input"), self.nodes.lists("output")
         functions = models.lists("functions").values
         formal_inputs, formal_outputs = functions.lists("input"), functions.lists("output")
-        function_scope = len(models) + np.arange(len(functions))
+        function_scope = self.function_scope = len(models) + np.arange(len(functions))
         parts = {
             "declared": _Mentions(declared.name, declared.scope, declared.defines),
             "outputs": _Mentions.in_lists(outputs, node_scope, defines=True),
@@ -84,7 +86,7 @@ class Graphs:
             "formal_outputs": _Mentions.in_lists(formal_outputs, function_scope, defines=False),
         }
         mentions = _Mentions(*map(concatenate, zip(*parts.values(), strict=True)))
-        self._first_mention, value_of_mention = _resolve(mentions, scope_parent)
+        self._first_mention, value_of_mention = _resolve(mentions, scope_parent, self.outermost_scope)
         self._mentioned_names = mentions.name
         part_ends = np.cumsum([len(part.name) for part in parts.values()])
         values = dict(zip(parts, np.split(value_of_mention, part_ends[:-1]), strict=True))
@@ -96,7 +98,8 @@ class Graphs:
 
         # By value.
         self.value_count = len(self._first_mention)
-        self.value_file = scope_file[mentions.scope[self._first_mention]]
+        self.value_scope = mentions.scope[self._first_mention]
+        self.value_file = scope_file[self.value_scope]
         self.role = np.full(self.value_count, ACTIVATION)
         np.minimum.at(self.role, values["declared"], declared.role)  # An input with an initializer is a weight.
         self.index = self._indices(declared, values["declared"])
@@ -144,6 +147,14 @@ class Graphs:
             by_level.append(sum_by_list(chosen, attributes.offsets))
         return np.concatenate(by_level)
 
+    def attributes(self) -> pl.DataFrame:
+        """Each attribute's `node` and `name`, and the `reference` that it makes to one of its function's, if any."""
+        by_level = [level.bodies.lists("node").values.lists("attribute") for level in self._levels]
+        named: Records = concatenate([lists.values.only("name", "ref_attr_name") for lists in by_level])
+        node = owners_of(offsets_of(np.concatenate([lists.lengths for lists in by_level])))
+        name, reference = as_binary(named["name"]), as_binary(named["ref_attr_name"])
+        return pl.DataFrame({"node": node, "name": name, "reference": reference})
+
     def input_symbols(self) -> tuple[Array, Strings]:
         """Each symbolic size in the shapes of the main graphs' inputs, with its file."""
         inputs = self._levels[0].bodies.lists("input")
@@ -152,11 +163,16 @@ class Graphs:
         return inputs.parents[dims.parents[rows]], take(dims.values["dim_param"], rows)
 
 
-def _resolve(mentions: _Mentions, parent: Array) -> tuple[Array, Array]:
-    """The first mention of each value, and each mention's value. `parent` goes by scope."""
+def _outermost(parent: Array) -> Array:
+    """By scope: the main graph or the function that it lies in."""
     root = np.arange(len(parent))
     while (is_nested := parent[root] != NO_SCOPE).any():
         root = np.where(is_nested, parent[root], root)
+    return root
+
+
+def _resolve(mentions: _Mentions, parent: Array, root: Array) -> tuple[Array, Array]:
+    """The first mention of each value, and each mention's value. `parent` and `root` go by scope."""
     firsts, name = distinct_rows(mentions.name, salts=root[mentions.scope])
     if (parent == NO_SCOPE).all():
         return firsts, name
