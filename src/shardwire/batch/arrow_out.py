@@ -1,7 +1,6 @@
 """`Records` as Arrow. Numbers, text and offsets are shared, not copied."""
 
 import json
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -32,7 +31,7 @@ def to_table(records: Records, validity: Validity, unknown: str) -> pa.Table:
     valid = validity.mask(len(records)) if has_bad_rows else None
     columns = Exporter(unknown, nesting_limit(selection)).columns(records, valid, Trail())
     may_have_bad_rows = has_bad_rows if unknown == "auto" else validity is not ALL_VALID
-    if may_have_bad_rows and not shows_bad_rows(selection.fields.values()):
+    if may_have_bad_rows and ERROR_COLUMN not in selection.schema.fields:  # Nulls alone may be filled or dropped.
         columns[ERROR_COLUMN] = _error_texts(validity, len(records))
     table = pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
     paths = selection.paths
@@ -43,11 +42,6 @@ def to_structs(records: Records, validity: Validity) -> pa.Array:
     """The rows as one array, in which a bad row is null."""
     exporter = Exporter("auto", nesting_limit(records.selection))
     return exporter.structs(records, validity.mask(len(records)), Trail())
-
-
-def shows_bad_rows(fields: Iterable[FieldSchema]) -> bool:
-    """Whether a row of nulls in these fields' columns differs from an empty message."""
-    return any(not field.tracks_presence and field is not UNKNOWN_FIELDS for field in fields)
 
 
 def _error_texts(validity: Validity, length: int) -> pa.Array:
