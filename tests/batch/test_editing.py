@@ -4,6 +4,7 @@ import pickle
 import random
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -180,3 +181,23 @@ def test_putting_any_column_back_leaves_the_bytes(name):
         assert sw.encode(batch.replace({path: batch[path]})) == expected, path
         assert sw.encode(batch.replace({path: batch.masked(path)})) == expected, path
         assert sw.encode(batch.update({path: lambda values: values})) == expected, path
+
+
+@pytest.mark.parametrize("syntax", ["proto2", "proto3"])
+@pytest.mark.parametrize("convert", [pl.Series, pa.array])
+def test_a_column_of_messages_keeps_its_gaps_through_arrow(syntax, convert):
+    feed = google_class(EVENTS, "Feed", syntax)
+    feeds = sw.decode(feed, [feed(items=[{"visit": {"time": 1}}, {}, {"visit": {}}]).SerializeToString()])
+    items = feeds["items"].values
+    for column in (items["visit"], items.masked("visit"), items.masked("visit")[::-1][::-1]):
+        assert sw.encode(items.replace({"visit": convert(column)})) == sw.encode(items)
+    assert sw.encode(items.replace({"visit": items.masked("visit").to_polars().to_struct()})) == sw.encode(items)
+    for column in (feeds["items.visit"], feeds.masked("items.visit")):
+        assert sw.encode(feeds.replace({"items.visit": convert(column)})) == sw.encode(feeds)
+
+
+def test_a_bad_row_is_no_message_for_a_column(feeds):
+    items = feeds["items"].values
+    visits = sw.decode(items["visit"].type, [b"", b"\x08", b"", b""], on_error="mask")
+    with pytest.raises(ValueError, match="row 1 of the column is bad"):
+        items.replace({"visit": pl.Series(visits)})

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwire.batch.arrow_out import ERROR_COLUMN
 from shardwire.batch.forms import Given, Lists, Members, Serialized
+from shardwire.batch.validity import ABSENT
 from shardwire.codec.inputs import arrow_chunks, pandas_objects
 from shardwire.columns import Strings
 from shardwire.columns.arrays import Array, offsets_of
@@ -66,6 +68,8 @@ def _read_items(field: FieldSchema, array: pa.Array, path: str) -> Any:
         return [None] * len(array)
     if pa.types.is_struct(kind) and field.is_message:
         columns = dict(zip((member.name for member in kind), array.flatten(), strict=True))
+        if ERROR_COLUMN in columns and ERROR_COLUMN not in field.message.fields:
+            present = _without_gaps(present, columns.pop(ERROR_COLUMN), path)
         return Given(Members(columns, len(array)), present)
     if kind == pa.large_binary() and field.is_message:
         return Given(Serialized(array.fill_null(b"")), present)
@@ -79,3 +83,14 @@ def _read_items(field: FieldSchema, array: pa.Array, path: str) -> Any:
         filled = array.fill_null(False if pa.types.is_boolean(kind) else 0)
         return Given(filled.to_numpy(zero_copy_only=False), present)
     raise TypeError(f"{path} takes {field.kind} values, not {kind}")
+
+
+def _without_gaps(present: Array | None, errors: pa.Array, path: str) -> Array:
+    """For structs that were a batch's table, which has a cause for each gap and each bad row."""
+    causes = errors.cast(pa.large_string()).fill_null("")
+    has_no_cause: Array = pc.binary_length(causes).to_numpy() == 0
+    is_bad = ~has_no_cause & ~pc.starts_with(causes, ABSENT).to_numpy(zero_copy_only=False)
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise ValueError(f"{path}: row {row} of the column is bad: {causes[row]}")
+    return has_no_cause if present is None else present & has_no_cause

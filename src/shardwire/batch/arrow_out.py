@@ -38,10 +38,15 @@ def to_table(records: Records, validity: Validity, unknown: str) -> pa.Table:
     return table if paths is None else table.replace_schema_metadata({FIELDS_KEY: json.dumps(sorted(paths))})
 
 
-def to_structs(records: Records, validity: Validity) -> pa.Array:
-    """The rows as one array, in which a bad row is null."""
-    exporter = Exporter("auto", nesting_limit(records.selection))
-    return exporter.structs(records, validity.mask(len(records)), Trail())
+def to_structs(records: Records, valid: Array) -> pa.Array:
+    """The rows as one array, which is null where they are not valid."""
+    return Exporter("auto", nesting_limit(records.selection)).structs(records, valid, Trail())
+
+
+def table_as_structs(table: pa.Table, present: Array | None) -> pa.Array:
+    """Unlike a table, an array can say that a whole message is absent."""
+    children = [column.chunk(0) for column in table.columns]
+    return pa.Array.from_buffers(pa.struct(table.schema), table.num_rows, [bitmap_of(present)], children=children)
 
 
 def _error_texts(validity: Validity, length: int) -> pa.Array:

@@ -9,7 +9,7 @@ from shardwire.batch import display, editing, paths
 from shardwire.batch.building import build_records
 from shardwire.batch.forks import require_polars_threads
 from shardwire.batch.forms import Given, Lists
-from shardwire.batch.validity import ALL_VALID, Validity
+from shardwire.batch.validity import ABSENT, ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import MaskedStrings, Ragged, Records
 from shardwire.columns.arrays import Array, Rows, masked_numbers, row_number, selected_rows
@@ -114,7 +114,7 @@ class Batch:
             return place.by_row(masked_numbers(column, is_absent))
         if not field.is_message:
             return place.by_row(MaskedStrings.of(column, is_absent))
-        gaps = Validity.of_rows(np.flatnonzero(is_absent), lambda _: DecodeError("it is absent", field.message.name))
+        gaps = Validity.of_rows(np.flatnonzero(is_absent), lambda _: DecodeError(ABSENT, field.message.name))
         return place.by_row(Batch(column._records, gaps, column._present))
 
     def _present_rows(self) -> Array:
@@ -224,10 +224,17 @@ class Batch:
     def _to_structs(self) -> "pa.Array":
         from shardwire.batch.arrow_out import to_structs
 
-        return to_structs(self._records, self._validity)
+        return to_structs(self._records, self.valid & self._present_rows())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+        from shardwire.batch.arrow_out import table_as_structs, to_table
+
+        bad_rows = self._validity.among(self._present_rows())  # A gap is a null here, and needs no cause.
+        table = to_table(self._records, bad_rows, "auto")
+        return table_as_structs(table, self._present).__arrow_c_array__(requested_schema)
 
     def to_polars(self) -> "pl.DataFrame":
         """As `to_arrow`, for polars."""

@@ -10,6 +10,8 @@ from shardwire.codec.decoding import Faults
 from shardwire.codec.errors import DecodeError
 from shardwire.columns.arrays import Array, Rows, frozen
 
+ABSENT = "it is absent"  # why a gap in a masked column of messages is not valid
+
 
 class Validity:
     """The errors are made only when asked for: there may be millions.
@@ -60,6 +62,11 @@ class Validity:
         valid = np.ones(length, bool)
         valid[self.bad_rows] = False
         return frozen(valid)
+
+    def among(self, mask: Array) -> "Validity":
+        """The rows outside the mask count as good."""
+        kept = mask[self.bad_rows]
+        return Validity(self.bad_rows[kept], self._makers[kept], self._numbers[kept])
 
     def take(self, rows: Rows) -> "Validity":
         if not len(self.bad_rows):
