@@ -201,3 +201,18 @@ def test_a_bad_row_is_no_message_for_a_column(feeds):
     visits = sw.decode(items["visit"].type, [b"", b"\x08", b"", b""], on_error="mask")
     with pytest.raises(ValueError, match="row 1 of the column is bad"):
         items.replace({"visit": pl.Series(visits)})
+
+
+def test_structs_that_lack_a_member_do_not_drop_its_values(feeds):
+    """Anyone who decodes a few fields, edits them in polars, and puts them back into the whole batch."""
+    part = sw.decode(feeds.type, sw.encode(feeds), fields=["items.id"])
+    ids_only = part.to_polars()["items"]
+    with pytest.raises(ValueError, match=r"no member for items\.visit"):
+        feeds.replace({"items": ids_only})
+    with pytest.raises(ValueError, match=r"no member for items\.visit"):
+        feeds.update({"items": lambda items: items.to_polars().select("id").to_struct()})
+    without_times = pa.array([[{"id": "a", "visit": {}}], []])
+    with pytest.raises(ValueError, match=r"no member for items\.visit\.time"):
+        feeds.replace({"items": without_times})
+    cleared = feeds.replace({"items.visit": None})
+    assert sw.encode(cleared.replace({"items": ids_only})) == sw.encode(cleared)

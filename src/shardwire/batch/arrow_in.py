@@ -53,6 +53,21 @@ def _paths_held(selection: Selection, kinds: dict[str, pa.DataType]) -> list[str
     return None if is_whole else paths
 
 
+def first_lost_path(old: Records, kind: pa.DataType) -> str | None:
+    """A field that some of the messages have set, and that a column of this type has no member for."""
+    members = _members(kind)
+    if members is None:
+        return None
+    for name, field in old.selection.fields.items():
+        if field is UNKNOWN_FIELDS or name not in old.columns or not old.has(field).any():
+            continue
+        if name not in members:
+            return name
+        if field.is_message and (inner := first_lost_path(old.lists(name).values, members[name])):
+            return f"{name}.{inner}"
+    return None
+
+
 def _members(kind: pa.DataType) -> dict[str, pa.DataType] | None:
     """Of a struct, or of the structs in a list."""
     if pa.types.is_map(kind):

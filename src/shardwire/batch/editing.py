@@ -15,6 +15,7 @@ from shardwire.batch.building import (
 )
 from shardwire.batch.forms import Given, Lists
 from shardwire.batch.paths import Place
+from shardwire.codec.inputs import arrow_chunks, pandas_objects
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored, Strings
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of, take
 from shardwire.columns.distinct import distinct_rows, is_repeat
@@ -37,10 +38,28 @@ def replaced(place: Place, path: str, column: Any, valid: Array, keeps_gaps: boo
     if column is None:
         return None
     hides_gaps = _hides_gaps(column)
+    column = _with_every_member(place, path, column)
     stored = build_column(place.parents.selection, place.field, _by_parent(place, path, column), path)
     if len(stored.values) != len(place.parents):
         raise ValueError(f"{path} has {len(stored.values)} rows, but the other columns have {len(place.parents)}")
     return _with_old_gaps(place, path, stored, valid) if hides_gaps and keeps_gaps else stored
+
+
+def _with_every_member(place: Place, path: str, column: Any) -> Any:
+    """Refuses structs that would drop a field unasked, as those from a batch of chosen fields do."""
+    if not place.field.is_message or not comes_through_arrow(column) or pandas_objects(column) is not None:
+        return column
+    import pyarrow as pa
+
+    from shardwire.batch.arrow_in import first_lost_path
+
+    column = pa.chunked_array(arrow_chunks(column))  # A stream can be read only once.
+    if lost := first_lost_path(place.parents.lists(place.field.name).values, column.type):
+        raise ValueError(
+            f"{path}: the new column has no member for {path}.{lost}, whose values would be lost. "
+            f"Change the members by their own paths, or clear {path}.{lost} first"
+        )
+    return column
 
 
 def _hides_gaps(column: Any) -> bool:
@@ -127,7 +146,7 @@ def _as_many(place: Place, path: str, column: Any, count: int) -> Any:
     if comes_through_arrow(column):
         from shardwire.batch.arrow_columns import read_flat
 
-        column = read_flat(field, column, path)
+        column = read_flat(field, _with_every_member(place, path, column), path)
     values, present = flat_column(selection, field, column, path)
     if len(values) != count:
         raise ValueError(f"{path}: the function was given {count} values, but returned {len(values)}")
