@@ -159,8 +159,17 @@ def test_an_edit_cannot_merge_the_entries_of_a_map():
     entry += ' field { name: "value" number: 2 type: TYPE_INT32 }'
     field = 'name: "m" number: 1 label: LABEL_REPEATED type_name: ".t.T.MEntry"'
     holder = google_class(f'message_type {{ name: "T" nested_type {{ {entry} }} field {{ {field} }} }}', "T")
-    with pytest.raises(ValueError, match="key 0 twice"):
-        sw.decode(holder, [holder(m={0: 5, 1: 6}).SerializeToString()]).update({"m.key": lambda keys: keys // 2})
+    batch = sw.decode(holder, [holder(m={0: 5, 1: 6}).SerializeToString()])
+    merged = batch["m"].values.update({"key": lambda keys: keys // 2})
+    edits = [
+        lambda: batch.update({"m.key": lambda keys: keys // 2}),
+        lambda: batch.update({"m": lambda entries: merged}),
+        lambda: batch.replace({"m": sw.Ragged(merged, batch["m"].offsets)}),
+        lambda: sw.Batch.from_arrow(holder, pa.table({"m": [[{"key": 0, "value": 5}, {"key": 0, "value": 6}]]})),
+    ]
+    for edit in edits:
+        with pytest.raises(ValueError, match="key 0 twice"):
+            edit()
 
 
 def paths_of(descriptor, depth):

@@ -13,6 +13,7 @@ from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import input_of, speaks_arrow
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
+from shardwire.columns.distinct import distinct_rows, is_repeat
 from shardwire.columns.inner import as_ragged, take
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
@@ -66,7 +67,7 @@ def build_column(selection: Selection, field: FieldSchema, column: Any, path: st
             raise ValueError(f"{path}: a list's elements cannot be absent, but element {present.argmin()} is")
         if len(values) != lists.offsets[-1]:
             raise ValueError(f"{path} takes {lists.offsets[-1]} values, not {len(values)}")
-        return Stored(as_ragged(values, lists.offsets))
+        return stored_lists(field, as_ragged(values, lists.offsets), path)
     values, present = flat_column(selection, field, column, path)
     if present is None:
         present = np.ones(len(values), bool)
@@ -76,6 +77,17 @@ def build_column(selection: Selection, field: FieldSchema, column: Any, path: st
         _check_unknown(selection, values, path)
     has_mask = field.tracks_presence and not selection.schema.is_map_entry
     return Stored(values, frozen(np.array(present)) if has_mask else None)
+
+
+def stored_lists(field: FieldSchema, lists: Ragged[Any], path: str) -> Stored:
+    """Refuses a map that has a key twice, as a reader would keep only the last entry."""
+    if field.is_map and len(lists.values):
+        keys = lists.values["key"]
+        codes = distinct_rows(keys)[1] if isinstance(keys, ByteRows) else np.unique(keys, return_inverse=True)[1]
+        is_again = is_repeat(lists.parents, codes)
+        if is_again.any():
+            raise ValueError(f"{path}.key: one map would have the key {keys[int(is_again.argmax())]} twice")
+    return Stored(lists)
 
 
 def singular_messages(records: Records, present: Array) -> Stored:

@@ -12,13 +12,13 @@ from shardwire.batch.building import (
     comes_through_arrow,
     flat_column,
     singular_messages,
+    stored_lists,
 )
 from shardwire.batch.forms import Given, Lists
 from shardwire.batch.paths import Place
 from shardwire.codec.inputs import arrow_chunks, pandas_objects
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored, Strings
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of, take
-from shardwire.columns.distinct import distinct_rows, is_repeat
 from shardwire.columns.inner import as_ragged
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
@@ -133,7 +133,7 @@ def updated(place: Place, path: str, function: Callable[[Any], Any]) -> Stored:
     is_set = place.is_set()
     if field.repeated:
         new = _as_many(place, path, function(column.values), len(column.values))
-        return Stored(as_ragged(new, column.offsets))
+        return stored_lists(field, as_ragged(new, column.offsets), path)
     old = column if is_set.all() else take(column, np.flatnonzero(is_set))
     new = _as_many(place, path, function(old), len(old))
     return build_column(selection, field, Given(spread(new, is_set), is_set), path)
@@ -187,15 +187,4 @@ def _edited_within(records: Records, name: str, edits: Edits, prefix: str) -> St
         return singular_messages(children, present)
     lists = records.lists(name)
     edited = as_ragged(apply_edits(lists.values, None, edits, prefix).records, lists.offsets)
-    if field.is_map and "key" in edits:
-        _check_keys_differ(edited, prefix)
-    return Stored(edited)
-
-
-def _check_keys_differ(entries: Ragged[Records], prefix: str) -> None:
-    """A reader would keep only the last entry for a key."""
-    keys = entries.values["key"]
-    codes = distinct_rows(keys)[1] if isinstance(keys, Strings) else keys.astype(np.int64)
-    is_again = is_repeat(entries.parents, codes)
-    if is_again.any():
-        raise ValueError(f"{prefix}key: one map would have the key {keys[int(is_again.argmax())]} twice")
+    return stored_lists(field, edited, prefix.removesuffix(".")) if "key" in edits else Stored(edited)
