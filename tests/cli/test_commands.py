@@ -278,6 +278,38 @@ def test_decode_keeps_the_frames_before_a_cut(shardwire, tmp_path):
     assert len(shardwire("decode", "ShardingSpecProto", "cut", "--all").lines) == 1 + 50
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\x08\x00" + b"\n\x06weight",
+        (b"\x10\x00" + b"\x10\x01" * 8) * 3,
+        (b"\x28\x00" + b"\n\x26" + b"w" * 38) * 30_000,
+        b"\n".join([b"\n\x08weight_0\x10\x00", b"\n\x07weight1\x10\x01"]),
+        b"\n\x04\n\x02w0" * 3,
+        stream_of(*[spec("a", [0, 1])] * 3)[:-1],
+    ],
+    ids=[
+        "two-byte length",
+        "lengths that read as a field",
+        "a large file",
+        "newlines",
+        "in a wrapper",
+        "short and cut",
+    ],
+)
+def test_decode_prints_nothing_from_a_doubtful_framing(shardwire, tmp_path, data):
+    (tmp_path / "data").write_bytes(data)
+    result = shardwire("decode", "ShardingSpecProto", "data", "--format", "csv")
+    assert (result.status, result.csv) == (1, []) and "--delimited" in result.err
+
+
+@pytest.mark.parametrize("length", [b"", b"\x05"], ids=["one message", "a stream"])
+def test_decode_knows_a_newer_writers_message(shardwire, tmp_path, length):
+    (tmp_path / "data").write_bytes(length + b"\n\x01w" + b"\x48\x03")  # The type has no field 9.
+    rows = shardwire("decode", "ShardingSpecProto", "data", "--format", "csv").csv
+    assert [row["tensor_name"] for row in rows] == ["w"]
+
+
 def test_decode_by_descriptors(shardwire, tmp_path):
     descriptors = descriptor_pb2.FileDescriptorSet()
     wrappers_pb2.DESCRIPTOR.CopyToProto(descriptors.file.add())
