@@ -4,6 +4,7 @@ import pickle
 import random
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -158,8 +159,17 @@ def test_an_edit_cannot_merge_the_entries_of_a_map():
     entry += ' field { name: "value" number: 2 type: TYPE_INT32 }'
     field = 'name: "m" number: 1 label: LABEL_REPEATED type_name: ".t.T.MEntry"'
     holder = google_class(f'message_type {{ name: "T" nested_type {{ {entry} }} field {{ {field} }} }}', "T")
-    with pytest.raises(ValueError, match="key 0 twice"):
-        sw.decode(holder, [holder(m={0: 5, 1: 6}).SerializeToString()]).update({"m.key": lambda keys: keys // 2})
+    batch = sw.decode(holder, [holder(m={0: 5, 1: 6}).SerializeToString()])
+    merged = batch["m"].values.update({"key": lambda keys: keys // 2})
+    edits = [
+        lambda: batch.update({"m.key": lambda keys: keys // 2}),
+        lambda: batch.update({"m": lambda entries: merged}),
+        lambda: batch.replace({"m": sw.Ragged(merged, batch["m"].offsets)}),
+        lambda: sw.Batch.from_arrow(holder, pa.table({"m": [[{"key": 0, "value": 5}, {"key": 0, "value": 6}]]})),
+    ]
+    for edit in edits:
+        with pytest.raises(ValueError, match="key 0 twice"):
+            edit()
 
 
 def paths_of(descriptor, depth):
@@ -180,3 +190,38 @@ def test_putting_any_column_back_leaves_the_bytes(name):
         assert sw.encode(batch.replace({path: batch[path]})) == expected, path
         assert sw.encode(batch.replace({path: batch.masked(path)})) == expected, path
         assert sw.encode(batch.update({path: lambda values: values})) == expected, path
+
+
+@pytest.mark.parametrize("syntax", ["proto2", "proto3"])
+@pytest.mark.parametrize("convert", [pl.Series, pa.array])
+def test_a_column_of_messages_keeps_its_gaps_through_arrow(syntax, convert):
+    feed = google_class(EVENTS, "Feed", syntax)
+    feeds = sw.decode(feed, [feed(items=[{"visit": {"time": 1}}, {}, {"visit": {}}]).SerializeToString()])
+    items = feeds["items"].values
+    for column in (items["visit"], items.masked("visit"), items.masked("visit")[::-1][::-1]):
+        assert sw.encode(items.replace({"visit": convert(column)})) == sw.encode(items)
+    assert sw.encode(items.replace({"visit": items.masked("visit").to_polars().to_struct()})) == sw.encode(items)
+    for column in (feeds["items.visit"], feeds.masked("items.visit")):
+        assert sw.encode(feeds.replace({"items.visit": convert(column)})) == sw.encode(feeds)
+
+
+def test_a_bad_row_is_no_message_for_a_column(feeds):
+    items = feeds["items"].values
+    visits = sw.decode(items["visit"].type, [b"", b"\x08", b"", b""], on_error="mask")
+    with pytest.raises(ValueError, match="row 1 of the column is bad"):
+        items.replace({"visit": pl.Series(visits)})
+
+
+def test_structs_that_lack_a_member_do_not_drop_its_values(feeds):
+    """Anyone who decodes a few fields, edits them in polars, and puts them back into the whole batch."""
+    part = sw.decode(feeds.type, sw.encode(feeds), fields=["items.id"])
+    ids_only = part.to_polars()["items"]
+    with pytest.raises(ValueError, match=r"no member for items\.visit"):
+        feeds.replace({"items": ids_only})
+    with pytest.raises(ValueError, match=r"no member for items\.visit"):
+        feeds.update({"items": lambda items: items.to_polars().select("id").to_struct()})
+    without_times = pa.array([[{"id": "a", "visit": {}}], []])
+    with pytest.raises(ValueError, match=r"no member for items\.visit\.time"):
+        feeds.replace({"items": without_times})
+    cleared = feeds.replace({"items.visit": None})
+    assert sw.encode(cleared.replace({"items": ids_only})) == sw.encode(cleared)

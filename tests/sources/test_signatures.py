@@ -64,6 +64,9 @@ def test_a_cut_model_is_still_an_error():
         number(1, 5) + nested(4, nested(1, "retries"), number(2, 7)),
         nested(1, "name") + nested(3, nested(1, "a"), nested(2, "not a message")),
         number(1, 1) + nested(2, "x") * 50_000,
+        nested(4, nested(1, "Cat"), number(2, 5)),
+        number(1, 3) + number(2, 100) + nested(4, nested(1, "UNK"), number(2, 5)),
+        nested(3, nested(1, "animals"), nested(3, nested(1, "Cat"), number(2, 5))),
     ],
     ids=lambda content: content[:12].hex(),
 )
@@ -77,7 +80,37 @@ def test_text_that_only_mentions_a_models_words_is_skipped():
     assert sw.scan("run").files()["status"].to_list() == ["skipped", "skipped"]
 
 
+@pytest.mark.parametrize("graph", [{"nodes": 10}, {}, {"name": "main", "nodes": 10}, {"nodes": 1, "data_type": "f32"}])
+def test_notes_on_a_models_graph_are_skipped(graph):
+    write("run/meta.json", json.dumps({"ir_version": 8, "opset": 17, "graph": graph}))
+    assert sw.scan("run").files()["status"].to_list() == ["skipped"]
+
+
+def test_a_summary_without_clusters_is_found():
+    histogram = [nested(4, nested(1, op), number(2, count)) for op, count in [("Add", 1), ("NoOp", 2)]]
+    write("run/0.pb", number(1, 3) + b"".join(histogram))
+    assert sw.scan("run").files().select("kind", "status").rows() == [("clusters", "ok")]
+
+
 def test_a_model_is_found_behind_a_long_description():
     described = halved()
     described.doc_string = "words " * 100_000
     assert sw.scan(write("model.pb", described)).memory()["weight_bytes"].to_list() == [1024, 1024]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.graph.node[0], "name", "a\tb\n\x1b"),
+        lambda model: setattr(model.graph.node[0], "name", "scope/" * 20_000),
+        lambda model: model.graph.node[0].input.extend(["w"] * 5000),
+        lambda model: model.graph.node[0].input.extend(["w"] * 70_000),
+        lambda model: setattr(model, "doc_string", "x" * 17 * MIB),
+    ],
+    ids=["controls in a name", "a long name", "many inputs", "more inputs than are walked", "a vast description"],
+)
+def test_an_unusual_model_is_found_under_any_protos_name(change):
+    unusual = halved()
+    change(unusual)
+    write("run/model.pb", unusual)
+    assert sw.scan("run").memory()["weight_bytes"].to_list() == [1024, 1024]
