@@ -3,6 +3,7 @@
 import html
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -73,14 +74,20 @@ def one_of(words: Sequence[str]) -> str:
 
 
 def distinguishing(paths: Sequence[str]) -> list[str]:
-    """The part of each path that differs from the others. If all the folders differ, they are enough."""
-    folders = [path.rpartition("/")[0] for path in paths]
-    parts = [path.split("/") for path in (folders if len(set(folders)) == len(paths) > 1 and all(folders) else paths)]
+    """The part of each path that differs from the others. A file that is alone in its folder goes by the folder."""
+    folders, _, names = zip(*(path.rpartition("/") for path in paths), strict=True) if paths else ((), (), ())
+    counts = Counter(folders)
+    if len(counts) == 1:
+        return list(names)
+    parts = [folder.split("/") for folder in folders]
     for end in (0, -1):
         while parts and min(map(len, parts)) > 1 and len({each[end] for each in parts}) == 1:
             for each in parts:
                 del each[end]
-    return ["/".join(each) for each in parts]
+    return [
+        "/".join(filter(None, each if folder and counts[folder] == 1 else [*each, name]))
+        for each, folder, name in zip(parts, folders, names, strict=True)
+    ]
 
 
 def needed_for(program: Mapping[str, Any]) -> dict[str, float]:

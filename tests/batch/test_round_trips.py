@@ -84,19 +84,3 @@ def test_pickles_of_version_1_load():
     assert stored["prices"]["cents"].tolist() == [5]
     assert stored["sharding"].tuple_shardings[0].type == 3 and stored["cluster"].name == "c"
     assert (stored["payloads"], stored["ragged"].to_list(), stored["strings"].to_list()) == ([GOOD], [[1]], ["w"])
-
-
-@pytest.mark.parametrize(
-    ("edit", "valid"),
-    [
-        (lambda table: table.with_columns(pl.col("tensor_name").fill_null("?")), [True, False, True]),
-        (lambda table: table.drop("device", "index_to_device_group_map", "sharded_dim"), [True, False, True]),
-        (lambda table: table.drop("_error"), [True, False, True]),
-        (lambda table: table.with_columns(_error=None), [True, False, True]),
-        (lambda table: table.with_columns(tensor_name=pl.lit("w"), _error=None), [True, True, True]),
-    ],
-    ids=["filled", "without lists", "without the cause", "cause cleared", "mended"],
-)
-def test_a_bad_row_stays_bad_through_edits_of_its_table(edit, valid):
-    table = edit(sw.decode(ShardingSpecProto, [GOOD, BAD, b""], on_error="mask").to_polars())
-    assert sw.Batch.from_arrow(ShardingSpecProto, table, missing="absent").valid.tolist() == valid

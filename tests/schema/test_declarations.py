@@ -13,12 +13,15 @@ from tests.support import definitions
 from tests.support.upb import CORPUS, google, needs_corpus, official
 
 FEATURES = "number repeated packed tracks_presence required checks_utf8 oneof default closed_enum".split()
+RETIRED = "xla.CollectiveDeviceListProto", "iota_replica_group_list"  # Dumps of JAX 0.8 show its number.
 DECLARED = pytest.mark.parametrize("ours", definitions.declared_schemas(), ids=lambda schema: schema.name)
 
 
 def assert_declared_as(ours, theirs, kind_of):
     assert ours.is_container or list(ours.fields) == list(theirs.fields)
     for name, field in ours.fields.items():
+        if (ours.name, name) == RETIRED:
+            continue
         other = theirs.fields[name]
         assert kind_of(field) == other.kind, name
         for key in FEATURES:

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwire.batch.arrow_out import ERROR_COLUMN, FIELDS_KEY
+from shardwire.batch.arrow_out import ERROR_COLUMN, FIELDS_KEY, shows_bad_rows
 from shardwire.batch.building import build_records
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import Records
-from shardwire.columns.arrays import Array
 from shardwire.schema import UNKNOWN_FIELDS, Schema, Selection
 
 
@@ -26,7 +25,7 @@ def read_table(schema: Schema, source: Any, missing: str | None) -> tuple[Record
     errors = None if ERROR_COLUMN in schema.fields else columns.pop(ERROR_COLUMN, None)
     selection = Selection.of(schema) if missing else _selection_in(schema, columns, table.schema.metadata or {})
     records = build_records(selection, columns, table.num_rows)
-    return records, _validity(schema, _null_rows(schema, columns, table.num_rows), errors)
+    return records, _null_rows(schema, columns) if errors is None else _rows_with_errors(schema, errors)
 
 
 def _selection_in(schema: Schema, columns: dict[str, Any], metadata: dict[bytes, bytes]) -> Selection:
@@ -77,25 +76,16 @@ def _members(kind: pa.DataType) -> dict[str, pa.DataType] | None:
     return _members(kind.value_type) if hasattr(kind, "value_type") else None
 
 
-def _null_rows(schema: Schema, columns: dict[str, Any], length: int) -> Array:
-    """True where a row is null in every column, even in one that a good row never leaves null."""
-    fields = map(schema.field, columns)
-    is_telling = any(not field.tracks_presence and field is not UNKNOWN_FIELDS for field in fields)
-    if not is_telling or not all(column.null_count for column in columns.values()):
-        return np.zeros(length, bool)
-    is_null: Array = np.logical_and.reduce([column.is_null().to_numpy() for column in columns.values()])
-    return is_null
-
-
-def _validity(schema: Schema, is_null: Array, errors: pa.ChunkedArray | None) -> Validity:
-    if errors is None and not is_null.any():
+def _null_rows(schema: Schema, columns: dict[str, Any]) -> Validity:
+    """A row is bad if it is null in every column, even in one that a good row never leaves null."""
+    if not shows_bad_rows(map(schema.field, columns)) or not all(column.null_count for column in columns.values()):
         return ALL_VALID
-    texts = (pa.nulls(len(is_null)) if errors is None else errors).cast(pa.large_string()).fill_null("")
-    rows = np.flatnonzero(is_null | (pc.binary_length(texts).to_numpy() > 0))
+    rows = np.flatnonzero(np.logical_and.reduce([column.is_null().to_numpy() for column in columns.values()]))
+    return Validity.of_rows(rows, lambda _: DecodeError("the row is null", schema.name))
+
+
+def _rows_with_errors(schema: Schema, errors: pa.ChunkedArray) -> Validity:
+    texts = errors.cast(pa.large_string()).fill_null("")
+    rows = np.flatnonzero(pc.binary_length(texts).to_numpy())
     causes = texts.take(rows)
-
-    def error_at(place: int) -> DecodeError:
-        cause = causes[place].as_py()
-        return DecodeError(f"{ERROR_COLUMN} says: {cause}" if cause else "the row is null", schema.name)
-
-    return Validity.of_rows(rows, error_at)
+    return Validity.of_rows(rows, lambda place: DecodeError(f"{ERROR_COLUMN} says: {causes[place]}", schema.name))

@@ -1,6 +1,7 @@
 """`Records` as Arrow. Numbers, text and offsets are shared, not copied."""
 
 import json
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -31,7 +32,7 @@ def to_table(records: Records, validity: Validity, unknown: str) -> pa.Table:
     valid = validity.mask(len(records)) if has_bad_rows else None
     columns = Exporter(unknown, nesting_limit(selection)).columns(records, valid, Trail())
     may_have_bad_rows = has_bad_rows if unknown == "auto" else validity is not ALL_VALID
-    if may_have_bad_rows and ERROR_COLUMN not in selection.schema.fields:  # Nulls alone may be filled or dropped.
+    if may_have_bad_rows and not shows_bad_rows(selection.fields.values()):
         columns[ERROR_COLUMN] = _error_texts(validity, len(records))
     table = pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
     paths = selection.paths
@@ -47,6 +48,11 @@ def table_as_structs(table: pa.Table, present: Array | None) -> pa.Array:
     """Unlike a table, an array can say that a whole message is absent."""
     children = [column.chunk(0) for column in table.columns]
     return pa.Array.from_buffers(pa.struct(table.schema), table.num_rows, [bitmap_of(present)], children=children)
+
+
+def shows_bad_rows(fields: Iterable[FieldSchema]) -> bool:
+    """Whether a row of nulls in these fields' columns differs from an empty message."""
+    return any(not field.tracks_presence and field is not UNKNOWN_FIELDS for field in fields)
 
 
 def _error_texts(validity: Validity, length: int) -> pa.Array:

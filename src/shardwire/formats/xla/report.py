@@ -11,6 +11,7 @@ from shardwire.sharding.wording import slice_text
 from shardwire.text import byte_size, byte_unit, counted, needed_for
 
 _NO_ASSIGNMENT = "Needs: not known without the buffer assignment. Scan the folder of --xla_dump_to, or JAX's Compiled."
+_NEARLY_ALL = 0.99
 _NOT_COMPILED = "Before compilation, so what it needs and sends is not known."
 
 
@@ -35,7 +36,8 @@ def report_program(excerpt: Excerpt) -> Iterator[Block]:
 def _parts(total: float, sizes: list[float]) -> list[str]:
     """In the total's unit, which need not be said again."""
     unit = byte_unit(total)
-    return [f"{size / 1024**unit:.1f}" if unit else f"{size:.0f}" for size in sizes]
+    decimals = 0 if unit == 0 else 2 if total < 2 * 1024**unit else 1
+    return [f"{size / 1024**unit:.{decimals}f}" for size in sizes]
 
 
 def _memory(program: dict[str, Any], excerpt: Excerpt) -> Iterator[Block]:
@@ -98,9 +100,10 @@ def _weights(program: dict[str, Any], excerpt: Excerpt) -> Iterator[Block]:
         ", and ".join(filter(None, [f"Holds {byte_size(program['weight_bytes'])} of parameters a device", *remarks]))
     )
 
-    # Copies that every tensor has say nothing about any one of them.
-    copies = [set(axes) for axes in stored["copied_over"].drop_nulls().unique()]
-    usual = set.intersection(*copies) if copies else set()
+    # Copies that nearly all the bytes have say nothing about any one tensor. The batch is often the only exception.
+    size = pl.col("shard_bytes").cast(pl.Float64)
+    by_axis = stored.select("copied_over", share=size / size.sum()).explode("copied_over", empty_as_null=False)
+    usual = set(by_axis.group_by("copied_over").sum().filter(pl.col("share") > _NEARLY_ALL)["copied_over"])
     shown = largest(stored.with_columns(size=pl.coalesce("shard_bytes", "global_bytes")), "size", excerpt.top)
     rows = [
         [
