@@ -47,9 +47,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def html_table(
-    title: str, heading: Sequence[str], rows: Iterable[Sequence[object]], remarks: Sequence[str] = ()
-) -> str:
+def html_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[object]], *remarks: str) -> str:
     """For Jupyter. The classes keep MathJax away from what lies between dollars."""
 
     def tagged(tag: str, cells: Iterable[object]) -> str:
@@ -58,7 +56,7 @@ def html_table(
 
     body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
     table = f"<table><thead><tr>{tagged('th', heading)}</tr></thead><tbody>{body}</tbody></table>" if body else ""
-    parts = tagged("b", [title]), table, tagged("div", remarks)
+    parts = tagged("b", [title]), table, tagged("div", filter(None, remarks))
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 

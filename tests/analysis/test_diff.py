@@ -119,14 +119,14 @@ def test_modules_of_one_name_stay_apart(tmp_path):
 
 
 def test_a_model_that_was_not_read_cannot_hide_a_change(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "jaxlib", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     for side in ("old", "new"):
         (tmp_path / side).mkdir()
         save(tmp_path / side / "a.pb", module((array(8), tiled([2]))))
-        (tmp_path / side / "b.txt").write_text("HloModule m\n")
+        (tmp_path / side / "b.onnxtxt").write_text("<ir_version: 11> g () => () {}")
     assert sw.diff(tmp_path / "old", tmp_path / "new").is_empty()
-    (tmp_path / "new/b.txt").write_text("HloModule n\n")
-    with pytest.raises(ValueError, match=r"b\.txt cannot be compared: .*jaxlib"):
+    (tmp_path / "new/b.onnxtxt").write_text("<ir_version: 11> h () => () {}")
+    with pytest.raises(ValueError, match=r"b\.onnxtxt cannot be compared: .*onnx"):
         sw.diff(tmp_path / "old", tmp_path / "new")
 
 

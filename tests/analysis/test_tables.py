@@ -54,7 +54,7 @@ def test_onnx_roles_and_placements(scanned):
         ("first", "h", "activation", None, None, None, "single", 1, None, None),
         ("Add#1", "h", "activation", None, None, None, "replicated", 3, None, None),
     ]
-    assert inventory.memory().drop("file").rows() == [
+    assert inventory.memory().drop("host_bytes", "file").rows() == [
         ("c", d, held, 84, 0) for d, held in enumerate([120, 120, 96, 96, 0])
     ]
     assert rows(inventory.replicated(), "tensor redundant_bytes") == [("w", 192), ("b", 24)]
@@ -72,7 +72,7 @@ def test_configurations_are_kept_apart(scanned):
         ("other", 0, 0, 32),
     ]
     plain = helper.make_model(graph([], {"w": [8]}))
-    assert scanned(plain).memory().drop("file").rows() == [(None, None, 0, 32, 0)]
+    assert scanned(plain).memory().drop("host_bytes", "file").rows() == [(None, None, 0, 32, 0)]
 
 
 def test_a_weight_counts_once_for_each_distinct_piece(scanned):
@@ -212,7 +212,7 @@ def test_xla_placements(scanned):
         (2, 2, [4, 0]),
         (3, 0, [4, 0]),
     ]
-    assert inventory.memory().drop("file", "configuration").rows() == [
+    assert inventory.memory().drop("host_bytes", "file", "configuration").rows() == [
         (d, 192 + 64 * (d == 2), 128, 1) for d in range(4)
     ]
     assert inventory.placement(parameters(inventory)[2]) == sw.place("{mesh['x'=2,'y'=2], [{'x'}, {}]}", (8, 2))
@@ -287,7 +287,7 @@ def test_asynchronous_collectives_count_once(scanned):
     others = [
         {"opcode": "all-gather-start", "shape": tuple_of(array(4), array(8)), "replica_groups": groups},
         {"opcode": "all-gather-done", "shape": array(8)},
-        {"opcode": "all-reduce-start", "shape": tuple_of(array(4), array(8))},
+        {"opcode": "all-reduce-start", "channel_id": 1, "shape": tuple_of(array(4), array(8))},
         {"opcode": "all-reduce-done", "shape": tuple_of(array(4), array(8))},
         {"opcode": "collective-permute-start", "shape": tuple_of(array(3), array(3), word, word)},
         {"opcode": "async-start", "shape": tuple_of(tuple_of(array(8)), array(2))},

@@ -58,20 +58,18 @@ def test_a_large_batch_is_not_copied_to_be_shown():
     assert peak < 100_000 and len(text) < 1000 and len(html) < 4000 and "999,996 more rows" in html
 
 
-def test_an_inventory_puts_broken_files_first(tmp_path, monkeypatch):
+def test_an_inventory_shows_its_summary_and_its_broken_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for number in range(30):
         save(tmp_path / f"m{number:02}.pb", module((array(2), tiled([2]))))
     (tmp_path / f"z{NAME}.onnx").write_bytes(b"")
     with pytest.warns(UserWarning, match="empty"):
         inventory = sw.scan(".")
-    _, broken, first, *rest = table(inventory)
-    spelled = f"./z{NAME}.onnx".replace("\x1b", r"\x1b")
-    assert (broken[0], broken[-1], len(rest)) == (spelled, "the file is empty", 8)
-    assert first == ["./m00.pb", "hlo", "jit_f", "global", "2", "ok", None]
+    heading, first, *rest = table(inventory)
+    assert (heading, first, len(rest)) == (["model", "devices", "weights"], ["m00.pb", "2", "4 B"], 29)
     lines = repr(inventory).splitlines()
-    assert lines[0] == "Inventory of 31 files (1 error, 30 ok), 60 tensors" and spelled in lines[1]
-    assert (lines[2], lines[-1]) == ("  ./m00.pb: hlo, 2 devices", "  and 21 more: see files()")
+    assert lines[0] == "Inventory of 31 files (1 error, 30 ok), 60 tensors"
+    assert lines[-1] == f"  ./z{NAME}.onnx: onnx, the file is empty".replace("\x1b", r"\x1b")
 
 
 def test_an_empty_inventory(tmp_path):

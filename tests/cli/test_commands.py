@@ -62,7 +62,7 @@ def test_the_report_of_a_model(shardwire, tmp_path):
     result = shardwire("report", "m.onnx")
     assert (result.status, result.err) == (0, "")
     assert {
-        "Configuration c: bytes per device, 4 devices, imbalance 2.00x",
+        "Configuration c: bytes per device, 4 devices, the fullest holds 2.00x the mean",
         "device 0 320 B " + "█" * 20,
         "device 3 0 B",
         "weights and parameters: 4, with 2 unannotated and 1 unknown",
@@ -76,14 +76,6 @@ def test_the_report_of_a_model(shardwire, tmp_path):
     assert "2 unannotated and 0 unknown" in shardwire("report", "m.onnx", "--dim", "batch=2").out
 
 
-def test_the_report_of_a_dump_names_the_phase_and_collectives(shardwire):
-    result = shardwire("report", EXAMPLES / "xla/transformer")
-    assert "HLO module jit_train_step, partitioned phase, other dumps skipped" in result.lines
-    assert "all-reduce" in result.out and "asynchronous pair counts once" in result.out and "loop body" in result.out
-    assert len(result.lines) <= 25
-    assert "global phase" in shardwire("report", EXAMPLES / "xla/transformer", "--phases", "all").out
-
-
 def test_the_report_of_clusters(shardwire):
     out = shardwire("report", EXAMPLES / "tensorflow/lstm.summary.pb").out
     assert "318 of 653 nodes (49%) in 12 clusters" in out
@@ -94,11 +86,10 @@ def test_many_files_lead_with_a_summary(shardwire, tmp_path):
         save(tmp_path / f"m{number}.pb", module((array(2 * number), tiled([2]))))
     (tmp_path / "broken.onnx").write_bytes(b"")
     result = shardwire("report", ".")
-    assert result.status == 1 and len(result.lines) < 70
-    assert result.lines[:2] == ["Summary of 201 files", "200 HLO modules, 1 broken"]
-    assert result.lines[3] == "m200.pb global 2 800 B 1.00x 0% 0 B 0"
+    assert result.status == 1 and len(result.lines) < 215
+    assert result.lines[:3] == ["200 HLO modules, 1 broken", "model devices weights", "m200.pb 2 800 B"]
     assert result.lines[-1] == "Cannot read ./broken.onnx: the file is empty"
-    assert shardwire("report", "m1?.pb", "m2?.pb", "--all").out.count("HLO module jit_f") == 20
+    assert shardwire("report", "m1?.pb", "m2?.pb", "--all").out.count("jit_f   2 devices") == 20
 
 
 @pytest.mark.parametrize("width", [80, 120])
@@ -194,7 +185,7 @@ SYMBOLIC = model([node("Identity", "x", "y", spec("x", range(4), [(0, 4)]))], in
         (SYMBOLIC, "--max-device-bytes 1TB", "not known"),
         (SYMBOLIC, "--max-replicated-percent 100", "not known"),
         (SYMBOLIC, "--max-device-bytes 8 --dim n=8", None),
-        (module(*[(array(2**60), sharding())] * 2), "--max-device-bytes 1e30", "2^63"),
+        (module(*[(array(2**60), sharding())] * 2), "--max-weight-bytes 1e30", "2^63"),
     ],
 )
 def test_gates(shardwire, tmp_path, message, options, cause):
@@ -206,14 +197,14 @@ def test_gates(shardwire, tmp_path, message, options, cause):
 
 def test_a_gate_does_not_pass_on_what_it_has_not_read(shardwire, tmp_path, monkeypatch):
     assert shardwire("check", EXAMPLES / "tensorflow", "--max-device-bytes", "1TB").status == 1
-    for name in ("jaxlib", "jaxlib._jax", "jaxlib._hlo", "jaxlib.xla_client"):
+    for name in ("onnx", "onnx.parser"):
         monkeypatch.setitem(sys.modules, name, None)
     save(tmp_path, SPLIT)
-    (tmp_path / "m.txt").write_text("HloModule m\n")
+    (tmp_path / "m.onnxtxt").write_text("<ir_version: 11> g () => () {}")
     assert shardwire("check", ".", "--max-device-bytes", "1TB").status == 1
     for words in (["check", "."], ["report", "."], ["report", ".", "--format", "json"], ["diff", ".", "."]):
         result = shardwire(*words)
-        assert result.status == 0 and "jaxlib" in result.out + result.err
+        assert result.status == 0 and "install" in result.out + result.err
 
 
 def test_diff(shardwire, tmp_path):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def test_a_warning_passes_on_no_escapes():
-    """Anyone who scans text that was copied from a coloured terminal. Today this shows only where jaxlib is."""
+    """Anyone who scans text that was copied from a coloured terminal."""
     write("m.txt", "HloModule m\nENTRY {\x1b]0;title\x07\x1b[31m")
     with (
         pytest.warns()

@@ -70,7 +70,7 @@ def test_extract_finds_what_a_walk_does(cls):
         if path.name.endswith(ending) and root.startswith(package)
         for found in walk(official(root).FromString(path.read_bytes()), cls.type_name)
     ]
-    batch, where = sw.extract(cls, CORPUS)
+    batch, where = sw.extract(cls, [path for path in sorted(CORPUS.rglob("*")) if path.name.endswith(tuple(ROOTS))])
     assert len(expected) == len(batch) > 0
     for payload, row, (file, data, node, configuration) in zip(sw.encode(batch), where.rows(), expected, strict=True):
         assert (payload, row[0], row[2]) == (data, file, configuration)

@@ -50,7 +50,7 @@ def test_every_phase_equals_jax(case):
             math.prod(t["shard_shape"]) * (2 if t["dtype"] == "bfloat16" else np.dtype(t["dtype"]).itemsize)
             for t in truth["parameters"]
         )
-        assert inventory.memory().filter(file=path).drop("file", "configuration").rows() == [
+        assert inventory.memory().filter(file=path).drop("file", "configuration", "host_bytes").rows() == [
             (d, held, 0, 0) for d in sorted(devices)
         ]
 
@@ -97,7 +97,7 @@ def test_collectives_equal_a_walk(case):
             for each in computation.instructions
             if each.opcode.startswith(("all-", "collective-", "reduce-scatter"))
         ]
-        assert expected and sw.scan(path).collectives().drop("file").rows() == expected
+        assert expected and sw.scan(path).collectives()[:, 1:6].rows() == expected
 
 
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("onnx/*.onnx")), ids=lambda path: path.stem)

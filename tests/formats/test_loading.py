@@ -160,20 +160,6 @@ def test_onnx_text_is_read_through_onnx(tmp_path, name, monkeypatch):
     assert "pip install onnx" in sw.scan(tmp_path).files()["detail"][0]
 
 
-def test_hlo_text_is_read_through_jaxlib(tmp_path, monkeypatch):
-    text = "HloModule f\nENTRY main {\n ROOT p = f32[8] parameter(0), sharding={devices=[2]<=[2]}\n}"
-    (tmp_path / "module_0000.f.before_optimizations.txt").write_text(text)
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "jaxlib", None)
-        assert "--xla_dump_hlo_as_proto" in sw.scan(tmp_path).files()["detail"][0]
-    pytest.importorskip("jaxlib")
-    (tmp_path / "module_0000.f.cpu_after_optimizations.txt").write_text(
-        text.replace("HloModule f", "HloModule f, num_partitions=2").replace("[8]", "[4]")
-    )
-    assert sw.scan(tmp_path).memory()["weight_bytes"].to_list() == [16, 16]
-    assert sw.scan(tmp_path, phases="all").tensors()["shape"].to_list() == [[8]] * 4
-
-
 @pytest.mark.parametrize(
     "data",
     [

@@ -11,6 +11,7 @@ from tests.support.models import array, model, module, node, one_weight, shardin
 from tests.support.rules import FATAL_RULES, SEVERITY_OF
 from tests.support.upb import google
 
+ON_WHOLE_PROGRAMS = "not-donated", "extra-copies", "padding"  # tested in xla/
 HALVES = [0, 1], [(0, 2)]
 
 
@@ -248,7 +249,7 @@ def test_rule(scanned, rule):
 
 
 def test_every_rule_is_tested_and_documented():
-    assert {*RULES, "broken-file", "log-interleaved"} == set(SEVERITY_OF)
+    assert {*RULES, "broken-file", "log-interleaved", *ON_WHOLE_PROGRAMS} == set(SEVERITY_OF)
     page = (Path(__file__).parents[2] / "docs/checks.md").read_text()
     assert dict(re.findall(r"^\| `([a-z-]+)` \| (error|warning|note) \|", page, re.MULTILINE)) == SEVERITY_OF
 

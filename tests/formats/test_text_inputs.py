@@ -1,18 +1,13 @@
 """Logs, shardings and models in text form, as people save and paste them."""
 
-import importlib.util
 import json
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import pytest
 
 import shardwire as sw
 from tests.support.files import scan_quietly
-from tests.support.samples import BLOCK, CLUSTERS, LOG, MODEL, MODULE, PREFIX
-
-needs_jaxlib = pytest.mark.skipif(importlib.util.find_spec("jaxlib") is None, reason="jaxlib is not installed")
+from tests.support.samples import BLOCK, CLUSTERS, LOG, MODEL, PREFIX
 
 SAVED = {
     "plain": str.encode,
@@ -91,7 +86,7 @@ def test_pasted_shardings(text):
         (" \n", "not an XLA"),
         ("{devices=[2,1]<=[2]", "the end"),
         ('{mesh["x=2]}', "in quotes"),
-        ("P('x', None)", "not an XLA"),
+        ("P('x', None)", "give the mesh"),
     ],
 )
 def test_text_that_is_no_sharding(text, words):
@@ -128,7 +123,6 @@ def test_an_empty_text_dump_is_an_error(tmp_path):
     assert files.select("status", "detail").rows() == [("error", "the file is empty")]
 
 
-@needs_jaxlib
 @saved_in_any_way
 @pytest.mark.parametrize("preamble", ["", "// RUN: hlo-opt %s\n/* two\nlines */\n"])
 def test_hlo_text(tmp_path, saved, preamble):
@@ -137,16 +131,15 @@ def test_hlo_text(tmp_path, saved, preamble):
     assert inventory.memory()["weight_bytes"].to_list() == [8 * 6 * 4] * 4
 
 
-@needs_jaxlib
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (HLO.replace("parameter(0)", "parameter(1)"), "invalid parameter number"),
-        (HLO.replace("add(w, w)", "add(w, v)"), "5:30: error"),
-        (HLO[:60], "cannot parse"),
+        (HLO.replace("parameter(0)", "parameter(1)"), "line 4: the entry must have"),
+        (HLO.replace("add(w, w)", "add(w, v)"), "line 5: v is not defined"),
+        (HLO[:60], "cut short"),
         (HLO.replace("=4", "=4194305"), "4,194,304"),
     ],
-    ids=["XLA aborts", "typo", "cut", "too many devices"],
+    ids=["a gap", "typo", "cut", "too many devices"],
 )
 def test_bad_hlo_text_stops_no_other_file(tmp_path, text, words):
     (tmp_path / "b.txt").write_text(HLO, "utf-8")
@@ -154,42 +147,8 @@ def test_bad_hlo_text_stops_no_other_file(tmp_path, text, words):
     assert files["status"].to_list() == ["error", "ok"] and files["detail"].str.contains(words)[0]
 
 
-@needs_jaxlib
-def test_the_text_of_a_compiled_module_says_what_it_lacks(tmp_path):
+def test_the_text_of_a_compiled_module_lacks_global_shapes(tmp_path):
     text = HLO.replace("f,", "f, is_scheduled=true, replica_count=2,").replace("sharding={replicated}, ", "")
     inventory = scan_of(tmp_path, "compiled.txt", text.encode())
     assert inventory.files().select("phase", "num_devices").row(0) == ("partitioned", 8)
-    assert "no shardings" in inventory.files()["detail"][0] and inventory.tensors()["shape"].to_list() == [None] * 2
-
-
-STAND_IN = f"""
-import os, sys, types
-
-def hlo_module_from_text(text):
-    if "fatal" in text:
-        print("F0101 hlo.cc:1] Check failed: all is well", file=sys.stderr, flush=True)
-        os._exit(134)
-    if "typo" in text:
-        raise RuntimeError("Syntax error:\\n1:1: a typo")
-    return types.SimpleNamespace(as_serialized_hlo_module_proto=lambda: {MODULE!r})
-
-hlo = sys.modules[__name__]
-"""
-
-
-def test_a_parser_that_dies_is_replaced(tmp_path, monkeypatch):
-    (tmp_path / "site/jaxlib").mkdir(parents=True)
-    (tmp_path / "site/jaxlib/__init__.py").touch()
-    (tmp_path / "site/jaxlib/xla_client.py").write_text(STAND_IN)
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.delitem(sys.modules, "jaxlib", raising=False)
-    for number, name in enumerate(["f", "fatal", "typo", "f, num_partitions=2, replica_count=3"]):
-        (tmp_path / f"{number}.txt").write_text(f"HloModule {name}\n")
-    with ThreadPoolExecutor(1) as pool:  # A thread keeps its parser.
-        files = pool.submit(scan_quietly, str(tmp_path / "*.txt")).result().files()
-    assert files.select("num_devices", "detail").rows() == [
-        (2, None),
-        (None, "jaxlib cannot parse it: Check failed: all is well"),
-        (None, "jaxlib cannot parse it: Syntax error: 1:1: a typo"),
-        (6, None),
-    ]
+    assert inventory.tensors()["shape"].to_list() == [None] * 2

@@ -16,6 +16,7 @@ COUNTS = {
     "scan": 100_000,
     "shardings": 100_000,
     "logs": 100_000,
+    "texts": 20_000,
     "schemas": 500,
 }
 

@@ -8,7 +8,15 @@ from tests.support.models import array, module, tiled
 
 @pytest.mark.parametrize(
     ("target", "count"),
-    [("decode", 100_000), ("streams", 1000), ("scan", 2000), ("shardings", 2000), ("logs", 500), ("schemas", 12)],
+    [
+        ("decode", 100_000),
+        ("streams", 1000),
+        ("scan", 2000),
+        ("shardings", 2000),
+        ("logs", 500),
+        ("texts", 400),
+        ("schemas", 12),
+    ],
 )
 def test_a_short_run(target, count):
     *_, (_, outcomes) = rounds(target, count)

@@ -1,5 +1,6 @@
 """The notebooks, and the files that they read."""
 
+import importlib.util
 import re
 import shutil
 import subprocess
@@ -8,13 +9,14 @@ import sys
 import nbclient
 import nbformat
 import onnx
+import polars as pl
 import pytest
 
 import shardwire as sw
 from shardwire.cli.main import run
 from tests.support.upb import DATA, EXAMPLES
 
-NOTEBOOKS = [EXAMPLES.parent / f"{name}.ipynb" for name in ("columns", "replicated_weight", "audit")]
+NOTEBOOKS = [EXAMPLES.parent / f"{name}.ipynb" for name in ("columns", "replicated_weight", "audit", "fit", "sweep")]
 BEFORE, AFTER = (EXAMPLES / "xla/replicated_weight" / version for version in ("before", "after"))
 
 
@@ -34,6 +36,8 @@ def outputs(notebook):
 def test_a_notebook_runs_and_gives_its_stored_outputs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))  # A user's own `python3` kernel may be another Python.
+    if path.stem == "sweep" and importlib.util.find_spec("jax") is None:
+        pytest.skip("jax is not installed")
     notebook = nbformat.read(path, 4)
     stored = outputs(notebook)
     nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": path.parent}}).execute()
@@ -43,7 +47,11 @@ def test_a_notebook_runs_and_gives_its_stored_outputs(path, tmp_path, monkeypatc
 def test_the_diff_is_exactly_the_replicated_weight():
     size = 2048 * 32_000 * 4
     for files in ("", "*before_optimizations*"):
-        changes = sw.diff(BEFORE / files, AFTER / files).select("tensor", "change", "shard_bytes_delta")
+        changes = (
+            sw.diff(BEFORE / files, AFTER / files)
+            .filter(pl.col("role") != "program")
+            .select("tensor", "change", "shard_bytes_delta")
+        )
         assert changes.rows() == [("params['head']", "resharded", size // 8 - size)]
 
 

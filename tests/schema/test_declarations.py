@@ -24,7 +24,7 @@ def assert_declared_as(ours, theirs, kind_of):
             continue
         other = theirs.fields[name]
         assert kind_of(field) == other.kind, name
-        for key in FEATURES:
+        for key in ["number"] if theirs.is_map_entry else FEATURES:  # We read a map's entries as a plain list.
             assert getattr(field, key) == getattr(other, key), (name, key)
         assert not field.is_message or field.message.name.replace(".", "_") == other.message.name.replace(".", "_")
         assert [each.name for each in ours.siblings(field)] == [each.name for each in theirs.siblings(other)]

@@ -8,6 +8,7 @@ from shardwire.analysis.findings import FINDINGS
 from shardwire.analysis.scan_result import ScanResult
 from shardwire.analysis.summary import SUMMARY, is_program
 from shardwire.analysis.totals import TOTALS, totals_allowing
+from shardwire.formats.baseline import Baselines
 from shardwire.sharding.rules import CommonRule
 from shardwire.text import byte_size, counted, path_text
 
@@ -39,6 +40,9 @@ def failed_gates(result: ScanResult, limits: Limits) -> pl.DataFrame:
             found.append({"rule": rule, "message": "no program was read, and other models do not tell what they send"})
     for file in result.unread if given else ():
         found.append({"file": path_text(file.path), "rule": CommonRule.BROKEN_FILE.label, "message": file.detail})
+    for file in (file for each in result.groups if given and isinstance(each, Baselines) for file in each.files):
+        message = "a baseline serves only diff: give the files that it was made from"
+        found.append({"file": path_text(file.path), "rule": next(iter(given)), "message": message})
     return pl.DataFrame(found, FINDINGS.schema).with_columns(severity=pl.lit("error"))
 
 

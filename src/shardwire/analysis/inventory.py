@@ -138,7 +138,8 @@ class Inventory:
         return "\n  ".join([title, *lines, *map(printable, remarks)])
 
     def _repr_html_(self) -> str:
-        return html_table(*self._overview())
+        title, heading, rows, remarks = self._overview()
+        return html_table(title, heading, rows, *remarks)
 
 
 class _Overview(NamedTuple):

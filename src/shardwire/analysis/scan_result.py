@@ -33,8 +33,8 @@ class ScanResult:
 
     @property
     def unread(self) -> list[ModelFile]:
-        """Models that were skipped for want of their framework."""
-        return [file for file in self.files if file.needs_install]
+        """Models that were skipped for want of their framework, or because of their form."""
+        return [file for file in self.files if file.is_unread]
 
     def table(self, table: Table) -> pl.DataFrame:
         """Its query runs once."""

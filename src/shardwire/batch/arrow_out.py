@@ -25,14 +25,14 @@ _MOST_COLUMNS = 10_000
 _ABSENT_IS_ZERO = {("onnx.ShardedDimProto", "axis"), ("onnx.IntIntListEntryProto", "key")}
 
 
-def to_table(records: Records, validity: Validity, unknown: str) -> pa.Table:
+def to_table(records: Records, validity: Validity, unknown: str, has_gaps: bool = False) -> pa.Table:
     if unknown not in ("auto", "keep", "drop"):
         raise ValueError(f"unknown must be 'auto', 'keep' or 'drop', not {unknown!r}")
     selection, has_bad_rows = records.selection, len(validity.bad_rows) > 0
     valid = validity.mask(len(records)) if has_bad_rows else None
     columns = Exporter(unknown, nesting_limit(selection)).columns(records, valid, Trail())
     may_have_bad_rows = has_bad_rows if unknown == "auto" else validity is not ALL_VALID
-    if may_have_bad_rows and not shows_bad_rows(selection.fields.values()):
+    if may_have_bad_rows and (has_gaps or not shows_bad_rows(selection.fields.values())):
         columns[ERROR_COLUMN] = _error_texts(validity, len(records))
     table = pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
     paths = selection.paths

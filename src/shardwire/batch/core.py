@@ -219,7 +219,7 @@ class Batch:
         """Unknown fields leave as `_unknown` columns: where there are any, always or never."""
         from shardwire.batch.arrow_out import to_table
 
-        return to_table(self._records, self._validity, unknown)
+        return to_table(self._records, self._validity, unknown, has_gaps=not self._present_rows().all())
 
     def _to_structs(self) -> "pa.Array":
         from shardwire.batch.arrow_out import to_structs

@@ -1,5 +1,6 @@
 """The subcommands that read model files or shardings. Each returns its exit status."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,9 @@ def read_paths(paths: tuple[str, ...], options: Options) -> ScanResult:
 
 
 def _with_standard_input(paths: tuple[str, ...]) -> list[object]:
-    return [InMemory(sys.stdin.buffer.read()) if path == "-" else path for path in paths]
+    """An argument with a line break is still a path, so it goes on as bytes."""
+    named = [os.fsencode(path) if "\n" in path else path for path in paths]
+    return [InMemory(sys.stdin.buffer.read()) if path == "-" else path for path in named]
 
 
 def status_of(files: pl.DataFrame, names_broken: bool) -> int:

@@ -14,7 +14,7 @@ from shardwire.analysis.totals import TOTALS
 from shardwire.cli.output import columns, line
 from shardwire.cli.summary import HEAVINESS, imbalance_text, print_summary
 from shardwire.formats.declarations import Format
-from shardwire.formats.registry import FORMATS, format_of_kind, format_tables
+from shardwire.formats.registry import format_of_kind, format_tables
 from shardwire.formats.sections import Block, Excerpt, Line, Listing, largest
 from shardwire.sharding.wording import number_ranges, slice_text
 from shardwire.sources.file import ModelFile
@@ -80,10 +80,12 @@ def _worth_a_screen(result: ScanResult, read: pl.DataFrame) -> pl.DataFrame:
 
 
 def unread_remarks(result: ScanResult) -> Iterator[str]:
-    for each in FORMATS:
-        if files := [file for file in result.unread if file.kind == each.kind]:
-            others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-            yield f"Skipped {files[0].path}{others}: {files[0].detail}"
+    by_cause: dict[str | None, list[ModelFile]] = {}
+    for file in result.unread:
+        by_cause.setdefault(file.detail, []).append(file)
+    for cause, files in by_cause.items():
+        others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+        yield f"Skipped {files[0].path}{others}: {cause}"
 
 
 def print_unread(result: ScanResult) -> None:

@@ -1,7 +1,7 @@
 """A baseline: what `diff` compares of some models, as JSON for git.
 
-Version 1 has a `version`, `is_single` and `models`. Each model has a `module`, its `totals`, and a line for each of its
-`tensors`. A key whose value would be null is left out.
+Version 1 has a `version`, `is_single` and `models`. Each model has a `module`, a `label`, its `totals`, and a line for
+each of its `tensors`. A key whose value would be null or false is left out.
 """
 
 import json
@@ -40,6 +40,7 @@ TENSORS_SCHEMA = pl.Schema(
         "bytes": pl.Int64(),
         "is_on_host": pl.Boolean(),
         "is_only_local": pl.Boolean(),
+        "is_donated": pl.Boolean(),
         # For pairing: its own name, and its rank among those that share it; its rank among those of its role; and
         # for an output, that rank of the parameter whose buffer it reuses.
         "name": pl.String(),
@@ -52,7 +53,7 @@ class Comparison(NamedTuple):
     """One side of a `diff`. A `model` is a row of `models`."""
 
     is_single: bool  # It is one file that was named, which pairs with any other.
-    models: pl.DataFrame  # `module` and `file`, in the order in which those of one name pair
+    models: pl.DataFrame  # `module`, `label` and `file`, in the order in which those of one name pair
     totals: pl.DataFrame
     tensors: pl.DataFrame
 
@@ -69,10 +70,10 @@ def as_json(comparison: Comparison) -> str:
         table.partition_by("model", as_dict=True, include_key=False) for table in (comparison.totals, tensors)
     )
     models = [
-        f'  {{"module": {json.dumps(module)},\n'
+        f'  {{"module": {json.dumps(module)}, "label": {json.dumps(label)},\n'
         f'   "totals": [{_lines(totals.get((model,)))}],\n'
         f'   "tensors": [{_lines(tensors_of.get((model,)))}]}}'
-        for model, module in enumerate(comparison.models["module"])
+        for model, (module, label) in enumerate(comparison.models.select("module", "label").rows())
     ]
     opening = json.dumps({"format": _MARK, "version": VERSION, "is_single": comparison.is_single})[:-1]
     return f'{opening},\n "models": [\n' + ",\n".join(models) + "\n ]}\n"
@@ -115,14 +116,24 @@ def _comparison(stored: dict[str, Any], path: str) -> Comparison:
             raise KeyError(required)
         return read
 
-    modules = pl.Series("module", [model["module"] for model in stored["models"]], pl.String)
-    models = modules.to_frame().with_columns(file=pl.lit(path))
+    names = {key: pl.Series([model[key] for model in stored["models"]], dtype=pl.String) for key in ("module", "label")}
+    models = pl.DataFrame(names).with_columns(file=pl.lit(path))
     totals, tensors = table("totals", TOTALS_SCHEMA, "unknown_tensors"), table("tensors", TENSORS_SCHEMA, "role")
     return Comparison(bool(stored["is_single"]), models, totals, tensors)
 
 
 def _read(group: Group, options: Options) -> Baselines:
-    return Baselines(files=group.files, comparisons=group.rows)
+    return Baselines(files=group.files, comparisons=[_with_modules(each, options) for each in group.rows])
+
+
+def _with_modules(comparison: Comparison, options: Options) -> Comparison:
+    """Without the programs that `options` leave out."""
+    programs = set(comparison.totals.filter("is_program")["model"])
+    modules = enumerate(comparison.models["module"])
+    kept = [model for model, module in modules if model not in programs or options.wants(module or "")]
+    renumbered = pl.col("model").replace(kept, range(len(kept)))
+    totals, tensors = (table.filter(pl.col("model").is_in(kept)).with_columns(renumbered) for table in comparison[2:])
+    return Comparison(comparison.is_single, comparison.models[kept], totals, tensors)
 
 
 BASELINE = Format(

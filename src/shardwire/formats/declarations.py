@@ -1,5 +1,6 @@
 """What a format declares. The inventory, the report, `check` and the export follow from this alone."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,6 +53,9 @@ class Options:
             raise ValueError(f"phases must be 'last' or 'all', not {phases!r}")
         sizes = {name: checked_size(size, f"the size of {name!r} in dims") for name, size in (dims or {}).items()}
         return cls(dict(sorted(sizes.items())), phases, modules, None if mesh is None else Mesh.of(mesh))
+
+    def wants(self, module: str) -> bool:
+        return self.modules is None or fnmatch.fnmatchcase(module, self.modules)
 
 
 class Group(NamedTuple):

@@ -69,7 +69,7 @@ def failing(file: ModelFile) -> Iterator[None]:
         yield
     except ImportError as error:
         file.skip(str(error))
-        file.needs_install = True
+        file.is_unread = True
     except MemoryError:
         _fail_for_memory(file)
     except (UnreadableError, *DAMAGE) as error:
@@ -94,6 +94,7 @@ def _load(file: ModelFile, recognizer: Recognizer, formats: Sequence[Format]) ->
             if file.status == "ok" and each.explain and (explanation := each.explain(file, contents)):
                 file.kind = None
                 file.skip(explanation)
+                file.is_unread = file.is_named
     return None
 
 

@@ -254,6 +254,26 @@ def read_fields(address: int, values: int, count: int, keys: int, rows: int, row
 
 
 @kernel
+def find_operands(address: int, values: int, count: int, owners: int, names: int) -> int:
+    """The names in lists such as `%a, f32[8] b#1`, each with its list's number. Returns how many there are."""
+    text, lists = view(Bytes, address), view(Int32s, values)
+    found = 0
+    for row in range(count):
+        place, stop = lists[2 * row], lists[2 * row + 1]
+        while 0 <= place < stop:
+            word = _next_word(text, place)
+            start = word + (text[word] == _PERCENT)
+            end = _end_of_name(text, start)
+            if start < end <= stop and text[end] != _OPEN_BRACKET and text[end] != _OPEN_PARENTHESIS:
+                view(Int32s, owners)[found] = row
+                _note(view(Int32s, names), found, start, end)
+                found += 1
+            place = _end_of_value(text, word, True)
+            place += place >= 0
+    return found
+
+
+@kernel
 def read_numbers(address: int, values: int, count: int, target: int) -> None:
     """The number in each span, or -1."""
     text, spans = view(Bytes, address), view(Int32s, values)

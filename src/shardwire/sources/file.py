@@ -19,6 +19,7 @@ class ModelFile:
     path: str
     source: Source
     own_name: str = ""  # without its folder. `path` may be a label.
+    label: str | None = None
     is_named: bool = False  # given outright, rather than met in a folder or by a pattern
     folder: str = ""  # the one given, that it was found under
     obstacle: Exception | None = None  # It is a folder or an archive that cannot be listed, or a link that is broken.
@@ -27,7 +28,7 @@ class ModelFile:
     kind: str | None = None
     status: str = "ok"
     detail: str | None = None
-    needs_install: bool = False  # a model, skipped for want of its framework
+    is_unread: bool = False  # a model, skipped for want of its framework or because of its form
     may_pass: bool = False  # It failed for a reason outside of it, such as a lack of memory.
     sequence: int = 0  # when it was written, among the files of its folder, if its format can tell
     notes: dict[str, Any] = field(default_factory=dict)  # from one step of its format to a later one

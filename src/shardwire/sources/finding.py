@@ -113,6 +113,7 @@ def _members(archive: ModelFile) -> list[ModelFile]:
 
 def _relabel(files: Iterable[ModelFile], label: str) -> None:
     for file in files:
+        file.label = label
         inner_path = file.path[len(file.folder) :].lstrip("/" + os.sep)
         file.path, file.folder = (label, "") if file.is_named else (f"{label}/{inner_path}", label)
 

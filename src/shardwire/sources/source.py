@@ -18,6 +18,7 @@ class Status(NamedTuple):
     is_regular: bool = True
     is_pipe: bool = False
     has_size: bool = True
+    modified: float = 0.0  # in seconds, if that is known
 
 
 class Source(ABC):
@@ -38,7 +39,8 @@ class LocalFile(Source):
     def status(self) -> Status:
         info = os.stat(self.location)
         version = info.st_mtime_ns, info.st_ctime_ns
-        return Status(info.st_size, version, stat.S_ISREG(info.st_mode), stat.S_ISFIFO(info.st_mode))
+        is_regular, is_pipe = stat.S_ISREG(info.st_mode), stat.S_ISFIFO(info.st_mode)
+        return Status(info.st_size, version, is_regular, is_pipe, modified=info.st_mtime)
 
     def open(self) -> BinaryIO:
         return open(self.location, "rb")

@@ -118,7 +118,7 @@ def stage_part(part: Part, folder: ExportFolder, options: Options) -> None:
         return
     files = copy.deepcopy(part.files)  # A retry must start from the same files.
     result = read_files(files, options)
-    out_of_reach = [file for file in files if file.may_pass or file.needs_install]
+    out_of_reach = [file for file in files if file.may_pass or file.is_unread]
     kept = _with_earlier_rows(out_of_reach, folder.read("files", part.name)) if out_of_reach else []
     for name, table in bounded_tables().items():
         rows: Iterable[pl.DataFrame] = result.in_steps(table)

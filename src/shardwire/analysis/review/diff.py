@@ -102,6 +102,8 @@ def _side_by_side(old: pl.DataFrame, new: pl.DataFrame, on: list[str]) -> pl.Dat
 def _pairs(before: Comparison, after: Comparison) -> pl.DataFrame:
     """`pair`, `module`, `file`, and the `model` on each side."""
     key = pl.lit("") if before.is_single and after.is_single else pl.col("module")
+    if set(before.models["label"].drop_nulls()) & set(after.models["label"]):
+        key = pl.concat_str("label", key, separator="/", ignore_nulls=True)
     old, new = (
         side.models.with_columns(model=row_numbers(), key=key).with_columns(occurrence=row_numbers().over("key"))
         for side in (before, after)
@@ -121,7 +123,9 @@ def _in_pairs(table: pl.DataFrame, pairs: pl.DataFrame, column: str) -> pl.DataF
 def _under(rows: pl.DataFrame, configurations: pl.DataFrame) -> pl.DataFrame:
     """A row for each tensor and configuration, with all its placements folded into one identity."""
     tensors = rows.unique(["pair", "key"], keep="first", maintain_order=True)
-    tensors = tensors.select("pair", "key", "tensor", "role", "index", "dtype", "shape", "is_on_host", "is_only_local")
+    tensors = tensors.select(
+        "pair", "key", "tensor", "role", "index", "dtype", "shape", "is_on_host", "is_only_local", "is_donated"
+    )
     known = rows.filter(pl.col("fingerprint").is_not_null() | pl.col("is_only_local"))
     placements = known.group_by(_PLACEMENT).agg(
         pl.when(pl.col("fingerprint").count() > 0).then(pl.col("fingerprint").bitwise_xor()),
@@ -146,6 +150,7 @@ def _differs(name: str) -> pl.Expr:
 def _changed_tensors(table: pl.DataFrame, totals: pl.DataFrame) -> pl.DataFrame:
     old, new = (Identity(*(as_array(table[name + end]) for name in Identity._fields)) for end in ("", "_new"))
     is_local = _is_only_local()
+    without_totals = totals.filter((pl.col("total_bytes") + pl.col("total_bytes_new")).is_null())["pair"].implode()
     changes = {
         "added": pl.col("role").is_null(),
         "removed": pl.col("role_new").is_null(),
@@ -155,6 +160,8 @@ def _changed_tensors(table: pl.DataFrame, totals: pl.DataFrame) -> pl.DataFrame:
         "retyped": pl.col("dtype").ne_missing(pl.col("dtype_new")),
         "resharded": pl.when(is_local).then(_differs("shard_shape")).otherwise(pl.Series(~old.matches(new))),
         "moved": _differs("is_on_host"),
+        # Where the totals are known, they tell what that costs.
+        "undonated": pl.col("is_donated") & ~pl.col("is_donated_new") & pl.col("pair").is_in(without_totals),
     }
     change = pl.coalesce(pl.when(is_so).then(pl.lit(name)) for name, is_so in changes.items())
     table = table.with_columns(change=change).drop_nulls("change")

@@ -1,5 +1,6 @@
 """Reduces a scan to what `diff` compares, which is also what a baseline stores."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 
@@ -12,7 +13,8 @@ from shardwire.analysis.scanning import scan_paths
 from shardwire.analysis.summary import summary
 from shardwire.analysis.tensors import mesh_words
 from shardwire.analysis.totals import fullest_devices
-from shardwire.files import PathLike, replacing
+from shardwire.compression import compression_to_write
+from shardwire.files import PathLike, replacing, shown_path
 from shardwire.formats.baseline import TENSORS_SCHEMA, TOTALS_SCHEMA, Baselines, Comparison, as_json
 from shardwire.formats.declarations import Options
 from shardwire.formats.models import ACTIVATION, ROLES, WEIGHT, PlacedModels
@@ -23,6 +25,7 @@ from shardwire.sharding.shardings import UNANNOTATED
 from shardwire.sharding.wording import describe
 from shardwire.sources.file import ModelFile
 from shardwire.sources.finding import Paths
+from shardwire.sources.source import LocalFile
 from shardwire.text import one_of, path_text, printable
 
 
@@ -42,10 +45,14 @@ def baseline(
 
 
 def write_baseline(result: ScanResult, to: PathLike) -> None:
-    for file in result.unread:
-        raise NotComparableError(printable(f"{path_text(file.path)} cannot be recorded: {file.detail}"))
+    for unread in result.unread:
+        raise NotComparableError(printable(f"{path_text(unread.path)} cannot be recorded: {unread.detail}"))
     text = as_json(comparison_of(result, "there is"))
-    with replacing(to) as target:
+    read = [file.source for models in result.placed for file in models.files]
+    if os.path.realpath(to) in (os.path.realpath(each.location) for each in read if isinstance(each, LocalFile)):
+        raise FileExistsError(f"{shown_path(to)} is one of the models: give the baseline another name")
+    compression = compression_to_write(to)
+    with replacing(to) as file, (compression.writer if compression else contextlib.nullcontext)(file) as target:
         target.write(text.encode())
 
 
@@ -77,7 +84,7 @@ def comparison_of(side: ScanResult, subject: str) -> Comparison:
     totals = by_model([with_files(_totals(each), each) for each in side.placed], TOTALS_SCHEMA)
     tensors = by_model([with_files(_tensors(each), each) for each in side.placed], TENSORS_SCHEMA)
     is_single = len(side.files) == 1 and side.files[0].is_named
-    return Comparison(is_single, models.select("module", "file"), totals, tensors)
+    return Comparison(is_single, models.select("module", "label", "file"), totals, tensors)
 
 
 def _in_pairing_order(side: ScanResult) -> pl.DataFrame:
@@ -93,8 +100,10 @@ def _in_pairing_order(side: ScanResult) -> pl.DataFrame:
         if read in modules and file.suffix == read.suffix:
             folder = folders.setdefault(os.path.dirname(file.path), len(folders))
             module = path_text(file.relative_path) if modules[read] is None else modules[read]
-            rows.append(((folder, file.sequence, place), (path_text(read.path), path_text(file.path), module)))
-    schema = dict.fromkeys(["read_from", "file", "module"], pl.String)
+            rows.append(
+                ((folder, file.sequence, place), (path_text(read.path), path_text(file.path), module, file.label))
+            )
+    schema = dict.fromkeys(["read_from", "file", "module", "label"], pl.String)
     return pl.DataFrame([row for _, row in sorted(rows)], schema, orient="row")
 
 
@@ -116,6 +125,7 @@ def _tensors(models: PlacedModels) -> pl.DataFrame:
         name=models.pairing_key(),
         place=pl.col("value_id").rank("dense").over("file_id", "role") - 1,
         is_on_host=models.is_on_host,
+        is_donated=models.tensors.get_column("is_donated", default=None),
     )
     if "reuses" in table.columns:
         table = table.with_columns(reuses=pl.col("place").gather("reuses"))

@@ -1,6 +1,6 @@
 """Sorts the files of a dump folder into programs. Of each, one file is read, and some others are its companions."""
 
-import fnmatch
+import contextlib
 import re
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,6 +36,8 @@ _SNAPSHOT = re.compile(r"module_(?P<module>.+)\.execution_\d+\.hlo_snapshot\.pb"
 _ROLES = {"-buffer-assignment.txt": ALLOCATIONS, "-live-range.txt": LIVE_RANGES}
 _CHANGELIST = re.compile(r"\.cl_\d+$")
 _LONGEST_NAME = 512
+_ONE_RUN = 30  # seconds, at most, between the text and the proto of one phase
+_INPUTS = re.compile(r"(?P<folder>.*)module_(?P<number>\d+)\.(?P<module>[^/]+)/module\.mlir")
 
 
 class _Dump(NamedTuple):
@@ -55,15 +57,13 @@ def choose_files(files: list[ModelFile], options: Options) -> None:
             dump.file.notes[IS_COMPILED] = True
         if dump.file.status == "ok":
             programs.setdefault((dump.stem, dump.number), []).append(dump)
+    if options.phases == "last":
+        _skip_inputs(files, {(folder, number) for (folder, _, _), number in programs})
     _join_renumbered(programs)
     for dumps in programs.values():
         _choose_among(dumps, options)
     if options.phases == "last":
         _skip_snapshots(files, {(folder, module) for (folder, _, module), _ in programs})
-
-
-def is_wanted(module: str, options: Options) -> bool:
-    return options.modules is None or fnmatch.fnmatchcase(module, options.modules)
 
 
 def unwanted(options: Options) -> str:
@@ -97,13 +97,15 @@ def _join_renumbered(programs: dict[tuple[tuple[str, str, str], int], list[_Dump
 
 def _choose_among(dumps: list[_Dump], options: Options) -> None:
     name = dumps[0].stem[2]
-    if name and not is_wanted(name, options):
+    if name and not options.wants(name):
         for dump in dumps:
             dump.file.skip(unwanted(options))
         return
+    if not all(dump.file.is_named for dump in dumps):  # One that is named beside its folder is read alone.
+        dumps = [dump for dump in dumps if not dump.file.is_named]
     is_sure = options.phases == "last" and any(dump.stage == _COMPILED and dump.end not in _ROLES for dump in dumps)
     modules = [dump for dump in dumps if dump.end not in _ROLES and (is_sure or _holds_a_module(dump))]
-    modules.sort(key=lambda dump: (dump.stage, dump.order, dump.end == ".hlo.pb"))
+    modules.sort(key=lambda dump: (dump.stage, dump.order, _preference(dump, dumps)))
     by_phase = {(dump.stage, dump.order) if options.phases == "all" else None: dump for dump in modules}
     for dump in modules:
         read = by_phase[(dump.stage, dump.order) if options.phases == "all" else None]
@@ -117,6 +119,18 @@ def _choose_among(dumps: list[_Dump], options: Options) -> None:
         for role, dump in offers.items():
             _leave_out(dump, read)
             read.file.companions[role] = dump.file
+
+
+def _preference(dump: _Dump, dumps: list[_Dump]) -> int:
+    return 0 if dump.end == ".txt" else -1 if _is_left_over(dump, dumps) else 1
+
+
+def _is_left_over(proto: _Dump, dumps: list[_Dump]) -> bool:
+    """A later run that dumps only text leaves the protos of the earlier one."""
+    texts = [dump.file for dump in dumps if dump.order == proto.order and dump.end == ".txt"]
+    with contextlib.suppress(OSError):
+        return any(text.source.status().modified > proto.file.source.status().modified + _ONE_RUN for text in texts)
+    return False
 
 
 def _holds_a_module(dump: _Dump) -> bool:
@@ -135,6 +149,15 @@ def _leave_out(dump: _Dump, read: _Dump) -> None:
 
 def mark_used(file: ModelFile, role: str) -> None:
     file.companions[role].skip(f"used for its {role}: the same module as {file.own_name}")
+
+
+def _skip_inputs(files: list[ModelFile], programs: set[tuple[str, int]]) -> None:
+    """JAX also dumps the StableHLO that it hands to XLA, into a folder named after the module."""
+    for file in files:
+        match = _INPUTS.fullmatch(without_compression(file.path)) if file.name == "module.mlir" else None
+        if match and file.status == "ok" and (match["folder"], int(match["number"])) in programs:
+            file.kind = "stablehlo"
+            file.skip(f"not used: the module {match['module']} as it was before compilation")
 
 
 def _skip_snapshots(files: list[ModelFile], seen: set[tuple[str, str]]) -> None:

@@ -12,7 +12,7 @@ from shardwire.columns.inner import take
 from shardwire.formats.declarations import Group, Options
 from shardwire.formats.models import OUTPUT, PARAMETER, WEIGHT, PlacedModels
 from shardwire.formats.xla.dtypes import XLA_TYPES
-from shardwire.formats.xla.dumps import IS_COMPILED, is_wanted, unwanted
+from shardwire.formats.xla.dumps import IS_COMPILED, unwanted
 from shardwire.formats.xla.encodings import assignments_in, modules_in
 from shardwire.formats.xla.leaves import (
     ON_EVERY_DEVICE,
@@ -64,7 +64,7 @@ def read_hlo(group: Group, options: Options) -> HloModels:
     for file, name, entry in zip(group.files, names, modules.entry, strict=True):
         if entry == NO_ROW:
             file.fail("the module has no entry computation: it is cut short, or not HLO")
-        elif not is_wanted(name, options):
+        elif not options.wants(name):
             file.skip(unwanted(options))
     if (kept := group.still_ok()) is not group:
         return read_hlo(kept, options)

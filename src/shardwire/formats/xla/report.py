@@ -58,11 +58,16 @@ def _memory(program: dict[str, Any], excerpt: Excerpt) -> Iterator[Block]:
             _array(row["dtype"], row["shape"]),
             row["tensor"] or _place(row["source"]) or row["node"] or "",
         ]
-        for row in excerpt.rows("buffers").head(excerpt.top).iter_rows(named=True)
+        for row in _each_once(excerpt.rows("buffers")).head(excerpt.top).iter_rows(named=True)
     ]
     yield Listing([], rows, numbers=[0])
     if program["host_bytes"]:
         yield Line(f"Keeps {byte_size(program['host_bytes'])} in host memory for each device")
+
+
+def _each_once(buffers: pl.DataFrame) -> pl.DataFrame:
+    """XLA's printed list has a donated parameter, and also the output that takes its place."""
+    return buffers.filter(pl.col("tensor").is_null() | pl.col("tensor").is_first_distinct())
 
 
 def _traffic(excerpt: Excerpt) -> Iterator[Block]:

@@ -13,7 +13,7 @@ from shardwire.frames import as_series
 from shardwire.sharding.problems import Problems
 from shardwire.text import byte_size
 
-_ALIKE = ["file_id", "dtype", "shard_shape", "fingerprint", "is_on_host"]
+_ALIKE = ["file_id", "dtype", "shard_shape", "is_on_host"]
 
 
 @once
@@ -29,7 +29,7 @@ def _signature(models: HloModels) -> pl.DataFrame:
         shard_bytes=as_series(geometry.shard_bytes),
         padded_bytes=as_series(models.layouts.padded_bytes[rows]),
         copies=as_series(geometry.shardings.copies[geometry.sharding]),
-        fingerprint=pl.when(pl.Series(geometry.is_placed)).then(pl.Series(geometry.identity().fingerprint)),
+        sharding=pl.when(pl.Series(geometry.is_placed)).then(pl.Series(geometry.sharding)),
         is_large=(role[rows] == PARAMETER) & (geometry.shard_bytes >= LARGE),
     )
 
@@ -46,11 +46,14 @@ def check_donations(models: HloModels) -> Iterator[pl.DataFrame]:
     table = _signature(models)
     outputs = table.filter(pl.col("role") == OUTPUT, pl.col("reuses").is_null(), pl.col("shard_shape").is_not_null())
     # Compiled text has lost the outputs' shardings. A partitioned output then counts by its shape on a device.
-    outputs = outputs.select(*_ALIKE, "shape").unique()
+    outputs = outputs.select(*_ALIKE, "shape", "sharding").unique()
     pairs = table.filter("is_large", ~pl.col("is_donated")).join(
-        outputs, [name for name in _ALIKE if name != "fingerprint"], suffix="_output", maintain_order="left"
+        outputs, _ALIKE, suffix="_output", maintain_order="left"
     )
-    may_be_same = [(pl.col(name) == pl.col(f"{name}_output")).fill_null(True) for name in ("fingerprint", "shape")]
+    shardings = pl.concat([pairs["sharding"], pairs["sharding_output"]]).drop_nulls().unique()
+    fingerprints = models.geometry.shardings.fingerprints(shardings.to_numpy())  # This lists devices, so only now.
+    pairs = pairs.with_columns(pl.col("sharding", "sharding_output").replace(shardings, pl.Series(fingerprints)))
+    may_be_same = [(pl.col(name) == pl.col(f"{name}_output")).fill_null(True) for name in ("sharding", "shape")]
     kept = pairs.filter(may_be_same).unique("value_id", maintain_order=True)
     message = "an output has its shape and placement, but takes another {size} a device; pass it in donate_argnums"
     yield _warnings(XlaRule.NOT_DONATED, kept, message)

@@ -19,7 +19,7 @@ from shardwire.columns import Payloads, Ragged, Records, Strings
 from shardwire.columns.arrays import Array, offsets_of
 from shardwire.columns.distinct import distinct_rows
 from shardwire.columns.inner import arrow_strings, as_payloads, as_ragged, take
-from shardwire.columns.records import Stored
+from shardwire.columns.records import Stored, concatenate
 from shardwire.formats.xla import containers
 from shardwire.formats.xla.containers import HloInstructionProto
 from shardwire.formats.xla.opcodes import SEND_PAIRS
@@ -54,10 +54,12 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
     number = np.where(is_parameter, text.numbers(rows["operands"] * is_parameter[:, None]), 0)
     if (number < 0).any():
         raise text.error(int(rows["name"][number.argmin(), 0]), "the parameter has no number")
+    names = text.strings(rows["name"])
+    _check_operands(text, rows, names, ~is_parameter & (opcode != "constant"))
     columns = records_with(
         HloInstructionProto,
         len(rows),
-        name=text.strings(rows["name"]),
+        name=names,
         opcode=opcode,
         id=np.arange(1, len(rows) + 1),
         parameter_number=number,
@@ -83,6 +85,16 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
     )
     _, offsets, data = joined.buffers()
     return as_payloads(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(joined) + 1))
+
+
+def _check_operands(text: Text, rows: Rows, names: Strings, has_operands: Array) -> None:
+    """A text that has lost lines in its middle must not pass for a smaller program."""
+    row, spans = text.operands(rows["operands"] * has_operands[:, None])
+    firsts, distinct = distinct_rows(concatenate([names, text.strings(spans)]))
+    is_missing = firsts[distinct[len(names) :]] >= len(names)
+    if is_missing.any():
+        name = text.strings(spans[is_missing][:1])[0].decode()
+        raise text.error(int(rows["name"][row[is_missing][0], 0]), f"{name} is not defined: lines are missing")
 
 
 def _is_true(text: Text, spans: Array) -> Array:

@@ -16,6 +16,7 @@ from shardwire.formats.xla.text.spans import Rows, Text
 from shardwire.message import Message, field, repeated
 from shardwire.sources.contents import Contents, without_preamble
 from shardwire.sources.file import ModelFile, UnreadableError
+from shardwire.text import counted
 
 _KEYWORD = b"HloModule"
 _BEGINNING = re.compile(rb"[ \t]*HloModule[ \t]+(?=[\w%])")
@@ -105,15 +106,22 @@ def _serialized_module(text: Text) -> bytes:
     body = encode_records(records_with(_Module, 1, computations=as_ragged(computations, np.array([0, len(names)]))))
 
     module = heading.module
+    in_entry = slice(offsets[entry], offsets[entry + 1])
+    is_parameter = text.strings(rows["opcode"][in_entry]) == "parameter"
+    numbers = np.sort(text.numbers(rows["operands"][in_entry][is_parameter]))
+    declared = len(module.host_program_shape.parameters) if module.host_program_shape else len(numbers)
+    if not np.array_equal(numbers, np.arange(declared)):
+        cause = f"the entry must have each of {counted(declared, 'parameter')} once, from 0 on: lines are missing"
+        raise text.error(int(rows["name"][offsets[entry], 0]), cause)
     module.entry_computation_name, module.entry_computation_id = names[entry].decode(), entry + 1
     try:
         parts: list[bytes | memoryview] = [module.encode(), heading.source_tables, body.data.data]
     except ValueError as error:
         raise text.error(0, str(error)) from None
-    return b"".join([*parts, devices_of(heading.partitions, heading.replicas)])
+    return b"".join([*parts, _devices_of(heading.partitions, heading.replicas)])
 
 
-def devices_of(partitions: int | None, replicas: int | None) -> bytes:
+def _devices_of(partitions: int | None, replicas: int | None) -> bytes:
     """A module that does not count its partitions may still be meant for many."""
     if (partitions or 1) == 1 and (replicas or 1) == 1:
         return b""

@@ -22,7 +22,7 @@ _TOKEN = re.compile(r"""/\*.*?\*/|-?[0-9]+|\w+|<=|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|
 _WORDS = "devices|replicated|maximal|manual|unknown|unreduced|mesh|single_device"
 # HLO's and MLIR's attribute, or how JAX prints a GSPMDSharding.
 _ATTRIBUTE = re.compile(rf"""(?:(?<![\w])sharding\s*=\s*(?:\\?["'])?|Sharding\()(?=\{{[\s{{]*(?:{_WORDS}))""")
-_ANY_SHARDING = re.compile(r"\{\s*(?:devices\s*=|maximal device|mesh\[|(?:replicated|manual|unknown)\s*\})")
+_ANY_SHARDING = re.compile(r"(?<!_dims=)\{\s*(?:devices\s*=|maximal device|mesh\[|(?:replicated|manual|unknown)\s*\})")
 _TUPLE = re.compile(r"\s*\{\s*\{")
 _PLAIN_TYPES = ("replicated", "manual", "unknown", "unreduced")
 

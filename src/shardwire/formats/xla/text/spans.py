@@ -37,6 +37,14 @@ class Text:
         kernels.copy_spans(self.address, address(spans), len(spans), address(data), address(offsets))
         return as_strings(data[: offsets[-1]], offsets, is_text=False)
 
+    def operands(self, lists: Array) -> tuple[Array, Array]:
+        """For each name in these lists of operands: the list that it is in, and its span."""
+        lists = np.ascontiguousarray(lists)
+        most = int((lists[:, 1] - lists[:, 0] + 1).sum(dtype=np.int64)) // 2
+        owners, spans = np.empty(most, np.int32), np.empty((most, 2), np.int32)
+        count = kernels.find_operands(self.address, address(lists), len(lists), address(owners), address(spans))
+        return owners[:count], spans[:count]
+
     def numbers(self, spans: Array) -> Array:
         """-1 for what is no number."""
         spans, numbers = np.ascontiguousarray(spans), np.empty(len(spans), np.int64)

@@ -1,4 +1,4 @@
-"""Reads the signature of StableHLO's `@main` into a serialized `HloModuleProto`. The body is only checked to end."""
+"""Reads the signature of StableHLO's `@main`, and its constants, into a serialized `HloModuleProto`."""
 
 import functools
 import re
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from shardwire.formats.xla import containers
 from shardwire.formats.xla.assignment_containers import HOST
 from shardwire.formats.xla.containers import HloInstructionProto, HloModuleProto
-from shardwire.formats.xla.text.heading import MESHES
-from shardwire.formats.xla.text.modules import devices_of, pasted_text
+from shardwire.formats.xla.text.heading import MESHES, default_assignment
+from shardwire.formats.xla.text.modules import pasted_text
 from shardwire.formats.xla.text.named import shardy_attribute
 from shardwire.formats.xla.text.shapes import ShapeParser
 from shardwire.formats.xla.text.shardings import parse_sharding
@@ -26,6 +26,7 @@ _VALUE = re.compile(r"\s*(?:%(\S+):\s*)?(?:tensor<((?:[0-9?]+x)*)(complex<\w+>|\
 _NAME = re.compile(rf"loc\((?:({_STRING})|(#\w+))\)\s*$")
 _NAMED_LOCATION = re.compile(rf"(?m)^\s*(#\w+) = loc\(({_STRING})\)")
 _SHARDING = re.compile(rf"mhlo\.sharding = ({_STRING})|#sdy\.sharding<(?:mesh<[^<>]*>)?[^<>]*>")
+_CONSTANT = re.compile(r'%(\S+) = \w+\.constant dense(?:_resource<|<["\[])[^\n>]*+> : (tensor<[^\n ]*>)')  # no splat
 _TYPE_NAMES = {"i1": "pred", "complex<f32>": "c64", "complex<f64>": "c128"}
 
 
@@ -74,6 +75,10 @@ def _serialized_module(heading: re.Match[str], text: str, names: dict[str, str])
         )
         for number, value in enumerate(arguments)
     ]
+    constants = [
+        HloInstructionProto(name=name, opcode="constant", shape=read(kind).shape)
+        for name, kind in _CONSTANT.findall(text)
+    ]
     shardings = [value.sharding or OpSharding(type=ShardingType.UNKNOWN) for value in results]
     root = HloInstructionProto(
         name="result",
@@ -84,14 +89,16 @@ def _serialized_module(heading: re.Match[str], text: str, names: dict[str, str])
     )
     module = HloModuleProto(
         name=_unquoted(heading[1] or "main"),
-        computations=[containers.HloComputationProto(name="main", instructions=[*instructions, root], root_id=1)],
+        computations=[
+            containers.HloComputationProto(name="main", instructions=[*instructions, *constants, root], root_id=1)
+        ],
         frontend_attributes=containers.FrontendAttributes(
             map=[containers.Attribute(key=MESHES, value=" ".join(f"#sdy.mesh<{each}>" for each in meshes.values()))]
         ),
     )
     _add_donations(module, arguments)
-    counts = [_number(f"mhlo.num_{what}", heading[2] or "") for what in ("partitions", "replicas")]
-    return module.encode() + devices_of(*counts)
+    partitions, replicas = [_number(f"mhlo.num_{what}", heading[2] or "") for what in ("partitions", "replicas")]
+    return module.encode() + (default_assignment(partitions, replicas or 1) if partitions else b"")
 
 
 def _items(text: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from shardwire.columns import Records
 from shardwire.columns.arrays import Array
 from shardwire.columns.distinct import distinct_rows, distinct_values
 from shardwire.columns.inner import take
-from shardwire.formats.xla.containers import HloInstructionProto
+from shardwire.formats.xla.containers import HloInstructionProto, IotaReplicaGroupListProto
 from shardwire.formats.xla.encodings import GROUP_FIELDS
 from shardwire.formats.xla.opcodes import SEND_PAIRS, WITH_GLOBAL_IDS, WITH_PAIRS
 from shardwire.formats.xla.reader import HloModels
@@ -87,7 +87,10 @@ def _reach(instruction: HloInstructionProto, opcode: str, has_channel: bool, dev
         axes = every_axis if has_channel or lists_global_ids or mesh is None else []
     else:
         size = groups.size
-        axes = every_axis if spans_all_partitions or mesh is None else axes_between(*groups.pairs())
+        try:
+            axes = every_axis if spans_all_partitions or mesh is None else axes_between(*groups.pairs())
+        except ShardingError:
+            axes = None
     size *= partitions if spans_all_partitions else 1
     return _Reach(size if size > 0 else None, axes)
 
@@ -113,15 +116,18 @@ def _groups(instruction: HloInstructionProto) -> _Groups | None:
         return _Groups(size, lambda: _with_firsts(order().reshape(size, -1).T))
     if iota := instruction.iota_collective_device_list or (older and older.iota_replica_group_list):
         grid = [iota.num_replica_groups, iota.num_devices_per_group]
-        if min(grid) < 1:
-            raise ShardingError(XlaRule.BAD_IOTA, "the groups are empty")
-        order = iota_order(iota.iota_reshape_dims, iota.iota_transpose_perm, math.prod(grid), grid)
-        return _Groups(grid[1], lambda: _with_firsts(order().reshape(grid)))
+        return _Groups(grid[1], lambda: _with_firsts(_iota_groups(iota, grid)))
     lists = [each.replica_ids for each in instruction.replica_groups or (older.replica_groups if older else [])]
     if not (lists := list(filter(None, lists))):
         return None
     lengths = list(map(len, lists))
     return _Groups(max(lengths), lambda: (np.concatenate(lists), np.repeat([ids[0] for ids in lists], lengths)))
+
+
+def _iota_groups(iota: IotaReplicaGroupListProto, grid: list[int]) -> Array:
+    if min(grid) < 1:
+        raise ShardingError(XlaRule.BAD_IOTA, "the groups are empty")
+    return iota_order(iota.iota_reshape_dims, iota.iota_transpose_perm, math.prod(grid), grid)().reshape(grid)
 
 
 def _with_firsts(groups: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from shardwire.formats.xla.traffic.collectives import collectives
 def _routes(models: HloModels) -> pl.DataFrame:
     sent = pl.col("runs").cast(pl.Float64) * pl.col("sent_bytes")
     over = pl.coalesce(
-        pl.col("axes").list.join("+").replace("", None), pl.format("groups of {}", "group_size"), pl.lit("pairs")
+        pl.col("axes").list.join("+").replace("", None), pl.format("{}-device groups", "group_size"), pl.lit("pairs")
     )
     table = collectives(models).filter(pl.Series(models.is_partitioned).gather(collectives(models)["file_id"]))
     table = table.with_columns(over=over, is_open=sent.is_null()).filter(pl.col("sent_bytes").ne_missing(0))
