@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint bench fuzz conformance
 
 demo: .venv/.plain
-	$(BIN)/shardwire report notebooks/data
+	$(BIN)/shardwire report notebooks/data/xla/gpu_step/before
+	$(BIN)/shardwire diff notebooks/data/xla/gpu_step/before notebooks/data/xla/gpu_step/after --max-growth 0
 
 test: .venv/.dev
 	$(BIN)/pytest

@@ -56,6 +56,8 @@ def with_labels(models: pl.DataFrame) -> pl.DataFrame:
         re.sub(format_of_kind(kind).phase_in_name or "", "", path) for path, kind in files.select("file", "kind").rows()
     ]
     names = pl.col("file").replace_strict(files["file"], distinguishing(paths), return_dtype=pl.String)
+    if len(files) == 1 and paths[0] != files["file"][0]:  # A dump's long name says no more than its module's.
+        names = pl.col("module")
     return models.with_columns(label=pl.coalesce(pl.format("{} ({})", names, "configuration"), names))
 
 

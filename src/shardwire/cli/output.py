@@ -43,6 +43,11 @@ def line(text: str = "", **style: Any) -> None:
     click.secho("\n".join(_wrapped(printable(text), _screen_width(), indent)), **style)
 
 
+def fitted_path(path: str) -> str:
+    """Its folders tell more than the end of a long name."""
+    return clipped(printable(path), _screen_width())
+
+
 def labelled(label: str, text: str, **style: Any) -> None:
     """A styled label, and text that hangs beside it."""
     lines = _wrapped(printable(text), max(_screen_width() - len(label), _NARROWEST))

@@ -11,7 +11,7 @@ from shardwire.analysis.summary import SUMMARY, is_program
 from shardwire.analysis.tables import FILES, public_tables
 from shardwire.analysis.tensors import STORED_ROLES
 from shardwire.analysis.totals import TOTALS
-from shardwire.cli.output import columns, line
+from shardwire.cli.output import columns, fitted_path, line
 from shardwire.cli.summary import HEAVINESS, imbalance_text, print_summary
 from shardwire.formats.declarations import Format
 from shardwire.formats.registry import format_of_kind, format_tables
@@ -47,7 +47,7 @@ def print_report(result: ScanResult, top: int | None, shows_all: bool) -> None:
     by_path = {path_text(file.path): file for file in result.files}
     for row in shown.iter_rows(named=True):
         source, rows = format_of_kind(row["kind"]), partial(rows_of, row["file"])
-        line(row["file"], bold=True, fg="cyan")
+        line(fitted_path(row["file"]), bold=True, fg="cyan")
         if source.report:
             excerpt = Excerpt(rows, top or _TOP_OF_SEVERAL, placement)
             _print_blocks(source.report(excerpt))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from shardwire.plot.charts import tidy
 from shardwire.plot.figure import MUTED, Picture, label
@@ -85,7 +85,7 @@ def plot_summary(programs: pl.DataFrame) -> Picture:
     for place, name in enumerate(shown["label"]):
         colour = _COLOURS[0] if is_best[place] else "#999999"
         axes.scatter(
-            needed[place], sent[place], 150, colour, edgecolors="white", label=f"{place + 1}  {_name(name, 36)}"
+            needed[place], sent[place], 150, colour, edgecolors="white", label=f"{place + 1}: {_name(name, 36)}"
         )
         axes.text(
             needed[place], sent[place], str(place + 1), color="white", fontsize=7, ha="center", va="center_baseline"
@@ -102,15 +102,23 @@ def plot_summary(programs: pl.DataFrame) -> Picture:
 
 def _scale(axes: Axes, which: str, sizes: Any, title: str) -> None:
     axis, unit = getattr(axes, f"{which}axis"), byte_unit(sizes.max())
-    if sizes.min() > 0 and sizes.max() > 16 * sizes.min():
-        axes.set(**{f"{which}scale": "log", f"{which}label": title})
-        axis.set_major_locator(LogLocator(base=2, numticks=7))
+    least = sizes[sizes > 0].min(initial=sizes.max())
+    if sizes.max() > 16 * least:
+        getattr(axes, f"set_{which}scale")("symlog", linthresh=least)  # A program on one device sends 0.
+        axes.set(**{f"{which}label": title})
+        low, high = int(np.ceil(np.log2(least))), int(np.log2(sizes.max()))
+        axis.set_ticks([2**power for power in range(low, high + 1, (high - low) // 7 + 1)])
         axis.set_major_formatter(FuncFormatter(lambda size, _: byte_size(int(size)).replace(".0 ", " ")))
         axis.set_minor_formatter(NullFormatter())
         axis.set_tick_params(which="minor", length=0)
     else:
         axes.set(**{f"{which}label": f"{title}, {BYTE_UNITS[unit]}"})
-        axis.set_ticks([tick * 1024**unit for tick in MaxNLocator(6).tick_values(0, sizes.max() / 1024**unit or 1)])
+        axis.set_ticks(
+            [
+                tick * 1024**unit
+                for tick in MaxNLocator(6, steps=[1, 2, 5]).tick_values(0, sizes.max() / 1024**unit or 1)
+            ]
+        )
         axis.set_major_formatter(FuncFormatter(lambda size, _: f"{size / 1024**unit:g}"))
 
 

@@ -15,7 +15,7 @@ from shardwire.sources.file import ModelFile
 ORIGIN = "shardings and names"
 ALLOCATIONS = "allocations"
 LIVE_RANGES = "live ranges"
-IS_COMPILED = "is compiled"  # among a file's notes, if its name tells
+IS_COMPILED = "is compiled"  # among a file's notes, if only its name may tell
 
 _FIRST, _PASS, _OTHER, _COMPILED = range(4)
 _PHASES_IN_ORDER = [
@@ -53,7 +53,7 @@ def choose_files(files: list[ModelFile], options: Options) -> None:
     programs: dict[tuple[tuple[str, str, str], int], list[_Dump]] = {}
     for dump in filter(None, map(_parsed, files)):
         dump.file.sequence = dump.number  # Names sort in this order only up to 9999.
-        if dump.stage == _COMPILED:
+        if dump.stage == _COMPILED and dump.end == ".txt":
             dump.file.notes[IS_COMPILED] = True
         if dump.file.status == "ok":
             programs.setdefault((dump.stem, dump.number), []).append(dump)

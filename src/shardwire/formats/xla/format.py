@@ -48,7 +48,7 @@ XLA = Format(
     explain=explain,
     totals=_totals,
     report=report_program,
-    phase_in_name=r"\.(sm_\d+\.)?[^./]*(after_optimizations\w*|after_codegen\w*)\.(hlo\.pb|txt)$",
+    phase_in_name=r"\.(sm_\d+\.)?[^./]*(after_optimizations\w*|after_codegen\w*)\.(hlo\.pb|txt)(\.\w+)?$",
     advice="XLA dumps one with --xla_dump_to.",
     labels=_labels,
 )

@@ -9,7 +9,7 @@ import polars as pl
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import NO_ROW, Array, any_by_group, positions_in_lists, rows_holding, take_or
 from shardwire.columns.distinct import is_repeat, rows_matching
-from shardwire.columns.inner import as_ragged, last_where, take
+from shardwire.columns.inner import as_ragged, last_where, owners_of, take
 from shardwire.frames import as_series, as_text
 
 
@@ -29,6 +29,10 @@ class Modules:
 
     def module_of(self, instructions: Array) -> Array:
         return rows_holding(self._module_offsets, instructions)
+
+    @cached_property
+    def module_by_instruction(self) -> Array:
+        return owners_of(self._module_offsets)
 
     @cached_property
     def entry(self) -> Array:

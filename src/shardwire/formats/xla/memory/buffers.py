@@ -58,9 +58,8 @@ def peak_by_program(models: HloModels) -> pl.Series:
 def _from_protos(models: HloModels) -> pl.DataFrame:
     (rows, sizes), buffers, modules = _alive(models), logical_buffers(models), models.modules
     module, location = buffers.module[rows], take(buffers.records["defined_at"], rows)
-    every = np.arange(len(modules.instructions))
     instruction = rows_matching(
-        (module, location["instruction_id"]), (modules.module_of(every), modules.instructions["id"])
+        (module, location["instruction_id"]), (modules.module_by_instruction, modules.instructions["id"])
     )
     columns = {
         "file_id": module,
@@ -77,7 +76,11 @@ def _from_protos(models: HloModels) -> pl.DataFrame:
 def _by_name(table: pl.DataFrame, modules: Modules) -> pl.DataFrame:
     """Finds the `instruction` of each row that has a `node`."""
     every = np.arange(len(modules.instructions))
-    columns = {"file_id": modules.module_of(every), "node": text_column(modules.instructions, "name"), "named": every}
+    columns = {
+        "file_id": modules.module_by_instruction,
+        "node": text_column(modules.instructions, "name"),
+        "named": every,
+    }
     known = pl.DataFrame(columns).unique(["file_id", "node"], keep="last")
     table = table.join(known, ["file_id", "node"], "left", maintain_order="left")
     return table.with_columns(instruction=pl.coalesce("named", "instruction")).drop("named")

@@ -59,8 +59,6 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
     columns = records_with(
         HloInstructionProto,
         len(rows),
-        name=names,
-        opcode=opcode,
         id=np.arange(1, len(rows) + 1),
         parameter_number=number,
         channel_id=np.maximum(text.numbers(rows["channel_id"]), 0),
@@ -72,9 +70,10 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
 
     groups = rows["replica_groups"].copy()  # A mesh's order of devices follows a comma, like an attribute of its own.
     groups[:, 1] = np.maximum(groups[:, 1], rows["device_ids"][:, 1] * rows.has("replica_groups"))
-    parts = [
-        arrow_strings(encode_records(columns)),
+    parts = [  # nearly in the order of the fields' numbers, which decodes fastest
+        arrow_strings(encode_records(records_with(HloInstructionProto, len(rows), name=names, opcode=opcode))),
         _parsed(text, rows["shape"], lambda shape: {"shape": shapes.parse(shape)}),
+        arrow_strings(encode_records(columns)),
         _parsed(text, rows["sharding"], lambda sharding: {"sharding": parse_attribute(sharding)}),
         _parsed(text, groups, parse_groups),
         _parsed(text, rows["source_target_pairs"], _pairs),

@@ -55,7 +55,7 @@ def modules_from_text(file: ModelFile, contents: Contents) -> list[bytes]:
         raise UnreadableError("the text has no line that begins with HloModule: it is cut short, or not HLO")
     modules, lines_before = [], data.count(b"\n", 0, starts[0])
     for start, stop in zip(starts, [*starts[1:], len(data)], strict=True):
-        modules.append(_serialized_module(Text(data[start:stop], lines_before)))
+        modules.append(_serialized_module(Text(memoryview(data)[start:stop], lines_before)))
         lines_before += data.count(b"\n", start, stop) if stop < len(data) else 0
     return modules
 
@@ -93,7 +93,7 @@ def _serialized_module(text: Text) -> bytes:
         raise text.error(int(rows["name"][is_opening][is_empty.argmax(), 0]), "the computation has no instructions")
     marked_root = last_where(is_root[~is_opening], offsets)
     entry = int(is_entry[is_opening].argmax())
-    rows.spans = rows.spans[~is_opening]
+    rows.spans = rows.spans.compress(~is_opening, axis=0)
     instructions = serialized_instructions(text, rows, names, shapes)
     computations = records_with(
         _Computation,

@@ -16,8 +16,8 @@ _PARTS = ["mark", "name", "shape", "opcode", "operands"]  # in the kernels' orde
 
 
 class Text:
-    def __init__(self, data: bytes, lines_before: int = 0) -> None:
-        self.data = data + b"\n\0"  # as the kernels need it
+    def __init__(self, data: bytes | memoryview, lines_before: int = 0) -> None:
+        self.data = b"".join([data, b"\n\0"])  # as the kernels need it
         self.address = address(np.frombuffer(self.data, np.uint8))
         self._lines_before = lines_before
 

@@ -24,7 +24,7 @@ def collectives(models: HloModels) -> pl.DataFrame:
     """An asynchronous pair counts at its start. One wrapped in `async-start` counts in the wrapped computation."""
     modules = models.modules
     rows = np.flatnonzero(modules.instructions["opcode"].isin(_OPCODES) & ~modules.instructions["is_host_transfer"])
-    found, module = take(modules.instructions, rows), modules.module_of(rows)
+    found, module = take(modules.instructions.without("backend_config"), rows), modules.module_of(rows)
     opcode = as_text(found["opcode"])
     kind = opcode.str.strip_suffix(opcodes.START)
     columns = {
