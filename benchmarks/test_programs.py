@@ -1,20 +1,31 @@
 """XLA programs: text against jaxlib's parser, and memory against a loop over upb."""
 
+import json
+import math
 import re
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import shardwire as sw
 from benchmarks.conftest import FIGURES, seconds
 from benchmarks.test_models import peak_megabytes
+from shardwire.formats.xla.dtypes import XLA_TYPES
 from tests.support.programs import PROGRAMS
 from tests.support.upb import needs_corpus, official
 
 pytestmark = needs_corpus
 ALLOC, FREE, SHARE_WITH = range(3)
 HOST = 5
+BITS = XLA_TYPES.bits(np.arange(40)).tolist()
+RINGS = {
+    **dict.fromkeys(["all-gather", "all-to-all"], lambda size, count: size * (count - 1) // count),
+    "all-reduce": lambda size, count: 2 * size * (count - 1) // count,
+    "reduce-scatter": lambda size, count: size * (count - 1),
+    "collective-permute": lambda size, count: size,
+}
 
 
 def grown_text(megabytes):
@@ -70,7 +81,7 @@ def alive_at_peak(assignment, buffers, on_host):
 
 
 def memory_by_hand(proto):
-    """The sums and the buffers. It leaves out the weights, the mesh and the traffic, which `summary()` also has."""
+    """The sums and the buffers. It leaves out the weights and the mesh, which `summary()` also has."""
     assignment, frames = proto.buffer_assignment, proto.hlo_module.stack_frame_index
     instructions = {each.id: each for body in proto.hlo_module.computations for each in body.instructions}
     buffers = {each.id: each for each in assignment.logical_buffers}
@@ -99,6 +110,45 @@ def memory_by_hand(proto):
     return sums, sorted(rows, key=lambda row: -row[0])
 
 
+def size_of(shape):
+    if shape.tuple_shapes:
+        return sum(map(size_of, shape.tuple_shapes))
+    return math.prod(shape.dimensions) * (shape.layout.element_size_in_bits or BITS[shape.element_type]) // 8
+
+
+def group_size(instruction):
+    if instruction.HasField("mesh_axes_replica_group_list"):
+        groups = instruction.mesh_axes_replica_group_list
+        return math.prod(axis.sub_axis_info.size or groups.mesh.axes[axis.mesh_axis_index].size for axis in groups.axes)
+    listed = instruction.replica_groups or instruction.collective_device_list.replica_groups
+    return instruction.iota_collective_device_list.num_devices_per_group or (
+        len(listed[0].replica_ids) if listed else 1
+    )
+
+
+def sent_by_hand(bodies, body):
+    """In one run of the computation; NaN if the data decides."""
+    sent = 0
+    for each in bodies[body].instructions:
+        opcode = each.opcode
+        if formula := RINGS.get(opcode.removesuffix("-start")):
+            has_operands = opcode in ("all-gather-start", "collective-permute-start")
+            sent += formula(size_of(each.shape.tuple_shapes[1] if has_operands else each.shape), group_size(each))
+        elif opcode != "async-done":
+            for place, callee in enumerate(each.called_computation_ids):
+                if inner := sent_by_hand(bodies, callee):
+                    trips = opcode == "while" and json.loads(each.backend_config or "{}").get("known_trip_count")
+                    sent += inner * (1 if opcode != "while" else int(trips["n"]) + place if trips else math.nan)
+    return sent
+
+
+def by_hand(proto):
+    module = proto.hlo_module
+    return *memory_by_hand(proto), sent_by_hand(
+        {each.id: each for each in module.computations}, module.entry_computation_id
+    )
+
+
 def test_summary_and_buffers(race, tmp_path):
     originals, cls = sorted(PROGRAMS.glob("*/dump/*after_optimizations.hlo.pb")), official("xla.HloProto")
     paths = [
@@ -110,7 +160,9 @@ def test_summary_and_buffers(race, tmp_path):
         return inventory.summary(), inventory.buffers()
 
     def peer():
-        return [memory_by_hand(cls.FromString(path.read_bytes())) for path in paths]
+        return [by_hand(cls.FromString(path.read_bytes())) for path in paths]
 
-    assert ours()[0]["peak_bytes"].to_list() == [sum(row[0] for row in rows) for _, rows in peer()]
+    assert ours()[0]["peak_bytes"].to_list() == [sum(row[0] for row in rows) for _, rows, _ in peer()]
+    agree = [own == sent for own, (_, _, sent) in zip(ours()[0]["sent_bytes"], peer(), strict=True) if own is not None]
+    assert sum(agree) > 0.9 * len(agree)  # Today's descriptors lack the groups of JAX 0.8.
     race("summary and buffers; a loop over upb", "200 programs", ours, peer, rounds=5)

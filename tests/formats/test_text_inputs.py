@@ -134,7 +134,7 @@ def test_hlo_text(tmp_path, saved, preamble):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (HLO.replace("parameter(0)", "parameter(1)"), "line 4: the entry must have"),
+        (HLO.replace("parameter(0)", "parameter(1)"), "line 3: the entry must have"),
         (HLO.replace("add(w, w)", "add(w, v)"), "line 5: v is not defined"),
         (HLO[:60], "cut short"),
         (HLO.replace("=4", "=4194305"), "4,194,304"),

@@ -28,6 +28,8 @@ class Recognizer:
         self._searched = {encoding.searched_names: encoding for encoding in kinds if encoding.searched_names}
 
     def is_worth_opening(self, file: ModelFile) -> bool:
+        if file.name.startswith(_SIDE_FILES) and not file.is_named:
+            return False
         return file.is_named or file.suffix in self._suffixes or any(name.search(file.name) for name in self._names)
 
     def promised(self, file: ModelFile) -> Encoding | None:

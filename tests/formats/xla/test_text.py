@@ -233,3 +233,9 @@ def test_a_proto_from_an_earlier_run_gives_way_to_newer_text():
     os.utime(write("dump/module_0003.jit_f.cpu_after_optimizations.hlo.pb", MODULE), (1.7e9, 1.7e9))
     write("dump/module_0003.jit_f.cpu_after_optimizations.txt", quarter())
     assert parameters("dump", "shard_shape") == [([4, 8],)]
+
+
+def test_notes_and_side_files_are_no_programs():
+    write("notes.txt", "HloModule dumps are in the next folder.\n")
+    write("._m.hlo.pb", b"")
+    assert set(sw.scan(".").files()["status"]) == {"skipped"}

@@ -16,7 +16,7 @@ from shardwire.sources.signatures import COUNT, NAME, Expected, Signature
 _OPCODE = Expected(text=re.compile(rb"[a-z][a-z0-9-]*"), settles=True)
 _COMPUTATION = Expected(fields={1: NAME, 2: Expected(fields={1: NAME, 2: _OPCODE})}, settles=True)
 _TEXT_OPENINGS = [
-    r"""(['"]|(\x1b\[[0-9;]*m)*)HloModule[\s\x1b]""",
+    r"""(['"]|(\x1b\[[0-9;]*m)*)HloModule(?! \w+ (?!ENTRY)\w)[\s\x1b]""",
     r"\[\w+\]\s+TensorsGraphInfo:",  # torch_xla puts a stack trace before each module.
     r"(?s:.*\n)[ \t]*HloModule \S+, .*entry_computation_layout=",  # after what else a script printed
 ]

@@ -19,8 +19,8 @@ from shardwire.columns import Payloads, Ragged, Records, Strings
 from shardwire.columns.arrays import Array, offsets_of
 from shardwire.columns.distinct import distinct_rows
 from shardwire.columns.inner import arrow_strings, as_payloads, as_ragged, take
-from shardwire.columns.records import Stored, concatenate
-from shardwire.formats.xla import containers
+from shardwire.columns.records import Stored
+from shardwire.formats.xla import containers, opcodes
 from shardwire.formats.xla.containers import HloInstructionProto
 from shardwire.formats.xla.opcodes import SEND_PAIRS
 from shardwire.formats.xla.text.heading import as_int32
@@ -55,7 +55,6 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
     if (number < 0).any():
         raise text.error(int(rows["name"][number.argmin(), 0]), "the parameter has no number")
     names = text.strings(rows["name"])
-    _check_operands(text, rows, names, ~is_parameter & (opcode != "constant"))
     columns = records_with(
         HloInstructionProto,
         len(rows),
@@ -86,14 +85,24 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
     return as_payloads(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(joined) + 1))
 
 
-def _check_operands(text: Text, rows: Rows, names: Strings, has_operands: Array) -> None:
+def check_operands(text: Text, rows: Rows, opcode: Strings) -> None:
     """A text that has lost lines in its middle must not pass for a smaller program."""
+    has_operands = ~opcode.isin(["parameter", "constant"])
     row, spans = text.operands(rows["operands"] * has_operands[:, None])
-    firsts, distinct = distinct_rows(concatenate([names, text.strings(spans)]))
-    is_missing = firsts[distinct[len(names) :]] >= len(names)
+    firsts, distinct = distinct_rows(text.strings(np.concatenate([rows["name"], spans])))
+    is_missing = firsts[distinct[len(rows) :]] >= len(rows)
     if is_missing.any():
         name = text.strings(spans[is_missing][:1])[0].decode()
         raise text.error(int(rows["name"][row[is_missing][0], 0]), f"{name} is not defined: lines are missing")
+
+
+def is_more_than_arithmetic(text: Text, rows: Rows, opcode: Strings) -> Array:
+    """Whether some table has a use for the instruction, even outside the entry and without a buffer assignment."""
+    has_split_configs = b"SC(" in text.data
+    is_wanted: Array = opcode.isin([*opcodes.WITH_STARTS, "constant"]) | has_split_configs
+    for key in (*_CALLS, "sharding"):
+        is_wanted |= rows.has(key)
+    return is_wanted
 
 
 def _is_true(text: Text, spans: Array) -> Array:

@@ -7,10 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardwire.codec.encoding import encode_records
-from shardwire.columns.arrays import NO_ROW, offsets_of
+from shardwire.columns.arrays import NO_ROW, Array, offsets_of
 from shardwire.columns.inner import as_ragged, as_strings, last_where
-from shardwire.formats.xla.text.heading import default_assignment, read_heading
-from shardwire.formats.xla.text.instructions import KEYS, records_with, serialized_instructions
+from shardwire.formats.xla.text.heading import Heading, default_assignment, read_heading
+from shardwire.formats.xla.text.instructions import (
+    KEYS,
+    check_operands,
+    is_more_than_arithmetic,
+    records_with,
+    serialized_instructions,
+)
 from shardwire.formats.xla.text.shapes import ShapeParser
 from shardwire.formats.xla.text.spans import Rows, Text
 from shardwire.message import Message, field, repeated
@@ -55,7 +61,7 @@ def modules_from_text(file: ModelFile, contents: Contents) -> list[bytes]:
         raise UnreadableError("the text has no line that begins with HloModule: it is cut short, or not HLO")
     modules, lines_before = [], data.count(b"\n", 0, starts[0])
     for start, stop in zip(starts, [*starts[1:], len(data)], strict=True):
-        modules.append(_serialized_module(Text(memoryview(data)[start:stop], lines_before)))
+        modules.append(_serialized_module(Text(memoryview(data)[start:stop], lines_before), bool(file.companions)))
         lines_before += data.count(b"\n", start, stop) if stop < len(data) else 0
     return modules
 
@@ -70,14 +76,13 @@ def _module_starts(data: bytes) -> Iterator[int]:
         found = data.find(_KEYWORD, line_end) if line_end >= 0 else -1
 
 
-def _serialized_module(text: Text) -> bytes:
+def _serialized_module(text: Text, has_companions: bool) -> bytes:
     shapes = ShapeParser()
     beginning = _BEGINNING.match(text.data)
     heading = read_heading(text, beginning.end() if beginning else 0, shapes)
     rows, end = Rows.of_computations(text, heading.end, KEYS)
-    is_opening = ~rows.has("opcode")
-    marks = text.strings(rows["mark"])
-    is_root, is_entry = marks == "ROOT", marks == "ENTRY"
+    opcode, marks = text.strings(rows["opcode"]), text.strings(rows["mark"])
+    is_opening, is_root, is_entry = opcode.lengths == 0, marks == "ROOT", marks == "ENTRY"
     is_stray = rows.has("mark") & ~np.where(is_opening, is_entry, is_root)
     if is_stray.any():
         raise text.malformed(int(rows["mark"][is_stray.argmax(), 0]))
@@ -85,15 +90,25 @@ def _serialized_module(text: Text) -> bytes:
         raise text.malformed(end)
     if is_entry.sum() > 1:
         raise text.error(int(rows["mark"][is_entry][1, 0]), "a second ENTRY: two programs are mixed in this text")
+    is_last = np.append(is_opening[1:], True)
+    if (is_empty := is_opening & is_last).any():
+        raise text.error(int(rows["name"][is_empty.argmax(), 0]), "the computation has no instructions")
+    check_operands(text, rows, opcode)
+
+    # By row. Only a buffer assignment refers to the arithmetic within other computations.
+    computation = np.cumsum(is_opening) - 1
+    entry = int(computation[is_entry.argmax()])
+    in_entry = computation == entry
+    _check_parameters(text, rows["operands"][in_entry & (opcode == "parameter")], heading, rows["name"][is_entry])
+    is_kept = ~is_opening & (
+        has_companions | in_entry | is_root | is_last | is_more_than_arithmetic(text, rows, opcode)
+    )
 
     # By computation.
     names = text.strings(rows["name"][is_opening])
-    offsets = offsets_of(np.diff(np.flatnonzero(is_opening), append=len(rows)) - 1)
-    if (is_empty := offsets[1:] == offsets[:-1]).any():
-        raise text.error(int(rows["name"][is_opening][is_empty.argmax(), 0]), "the computation has no instructions")
-    marked_root = last_where(is_root[~is_opening], offsets)
-    entry = int(is_entry[is_opening].argmax())
-    rows.spans = rows.spans.compress(~is_opening, axis=0)
+    offsets = offsets_of(np.bincount(computation[is_kept]))
+    marked_root = last_where(is_root[is_kept], offsets)
+    rows.spans = rows.spans.compress(is_kept, axis=0)
     instructions = serialized_instructions(text, rows, names, shapes)
     computations = records_with(
         _Computation,
@@ -106,19 +121,21 @@ def _serialized_module(text: Text) -> bytes:
     body = encode_records(records_with(_Module, 1, computations=as_ragged(computations, np.array([0, len(names)]))))
 
     module = heading.module
-    in_entry = slice(offsets[entry], offsets[entry + 1])
-    is_parameter = text.strings(rows["opcode"][in_entry]) == "parameter"
-    numbers = np.sort(text.numbers(rows["operands"][in_entry][is_parameter]))
-    declared = len(module.host_program_shape.parameters) if module.host_program_shape else len(numbers)
-    if not np.array_equal(numbers, np.arange(declared)):
-        cause = f"the entry must have each of {counted(declared, 'parameter')} once, from 0 on: lines are missing"
-        raise text.error(int(rows["name"][offsets[entry], 0]), cause)
     module.entry_computation_name, module.entry_computation_id = names[entry].decode(), entry + 1
     try:
         parts: list[bytes | memoryview] = [module.encode(), heading.source_tables, body.data.data]
     except ValueError as error:
         raise text.error(0, str(error)) from None
     return b"".join([*parts, _devices_of(heading.partitions, heading.replicas)])
+
+
+def _check_parameters(text: Text, numbers: Array, heading: Heading, entry_name: Array) -> None:
+    """`numbers` and `entry_name` are spans."""
+    signature = heading.module.host_program_shape
+    declared = len(signature.parameters) if signature else len(numbers)
+    if not np.array_equal(np.sort(text.numbers(numbers)), np.arange(declared)):
+        cause = f"the entry must have each of {counted(declared, 'parameter')} once, from 0 on: lines are missing"
+        raise text.error(int(entry_name[0, 0]), cause)
 
 
 def _devices_of(partitions: int | None, replicas: int | None) -> bytes:

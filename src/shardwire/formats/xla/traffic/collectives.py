@@ -16,14 +16,14 @@ from shardwire.formats.xla.traffic.groups import read_groups
 from shardwire.formats.xla.traffic.runs import runs_of
 from shardwire.frames import UNKNOWN, as_series, as_text, row_numbers, text_column
 
-_OPCODES = [name + ending for name in opcodes.COLLECTIVES for ending in ("", opcodes.START)]
-
 
 @once
 def collectives(models: HloModels) -> pl.DataFrame:
     """An asynchronous pair counts at its start. One wrapped in `async-start` counts in the wrapped computation."""
     modules = models.modules
-    rows = np.flatnonzero(modules.instructions["opcode"].isin(_OPCODES) & ~modules.instructions["is_host_transfer"])
+    rows = np.flatnonzero(
+        modules.instructions["opcode"].isin(opcodes.WITH_STARTS) & ~modules.instructions["is_host_transfer"]
+    )
     found, module = take(modules.instructions.without("backend_config"), rows), modules.module_of(rows)
     opcode = as_text(found["opcode"])
     kind = opcode.str.strip_suffix(opcodes.START)
@@ -47,7 +47,7 @@ def _result_bytes(shapes: Records, opcode: Strings) -> Array:
     has_several = is_tuple(shapes) & (elements.lengths > 1)
     begins_with_tuple = take_or(is_tuple(elements.values), np.where(has_several, first, NO_ROW), False)
     # The true opcode `all-reduce-start` has only results, while its abbreviated form has its operands first.
-    is_start = opcode.isin(_OPCODES[1::2]) & ((opcode != "all-reduce-start") | begins_with_tuple)
+    is_start = opcode.isin(opcodes.WITH_STARTS[1::2]) & ((opcode != "all-reduce-start") | begins_with_tuple)
     element = np.select([has_several & is_start, has_several & (opcode == "send")], [first + 1, first], NO_ROW)
     return np.where(element == NO_ROW, total_bytes(shapes), take_or(total_bytes(elements.values), element, UNKNOWN))
 
