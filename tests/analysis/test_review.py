@@ -173,3 +173,15 @@ def test_a_lost_donation_shows_without_the_totals():
 def test_a_baseline_never_replaces_a_model():
     with pytest.raises(FileExistsError):
         sw.baseline(write("m.txt", lowered()), "m.txt")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["check", SHARDED, "--allow-copies", "2"],
+        ["report", SHARDED, "--mesh", "a=2,a=4"],
+        ["show", "P('x')", "--shape", "8", "--mesh", "a=2"],
+    ],
+)
+def test_options_that_cannot_be_meant_are_a_wrong_call(words):
+    assert run(words) == 2

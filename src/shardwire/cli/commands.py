@@ -93,6 +93,8 @@ def run_check(
     form: str,
     **limits: Any,
 ) -> int:
+    if limits["allow_copies"] != 1 and limits["max_replicated_percent"] is None:
+        raise click.UsageError("--allow-copies needs --max-replicated-percent")
     result = read_paths(paths, options)
     if (status := status_of(result.table(FILES), False)) == WRONG_CALL:
         return status

@@ -27,7 +27,12 @@ def _dims(context: click.Context, parameter: click.Parameter, given: tuple[str, 
 
 
 def _mesh(context: click.Context, parameter: click.Parameter, given: str | None) -> dict[str, int] | None:
-    return None if given is None else _dims(context, parameter, (given,))
+    if given is None:
+        return None
+    axes = _dims(context, parameter, (given,))
+    if len(axes) != given.count(",") + 1:
+        raise click.BadParameter("name each axis once")
+    return axes
 
 
 def _copies(context: click.Context, parameter: click.Parameter, given: str | None) -> int | list[str]:

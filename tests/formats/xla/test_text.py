@@ -239,3 +239,9 @@ def test_notes_and_side_files_are_no_programs():
     write("notes.txt", "HloModule dumps are in the next folder.\n")
     write("._m.hlo.pb", b"")
     assert set(sw.scan(".").files()["status"]) == {"skipped"}
+
+
+def test_digits_of_other_scripts_are_no_numbers():
+    path = next(Path(shutil.copytree(DUMP, "dump")).glob("*buffer-assignment.txt"))
+    path.write_text(path.read_text().replace(", page 0", ", color ٣, page 0", 1), "utf-8")
+    assert sw.scan("dump").summary()["total_bytes"].to_list() == [TRUTH["summary"]["total_bytes"]]

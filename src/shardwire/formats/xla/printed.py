@@ -17,9 +17,9 @@ from shardwire.frames import NUMBERS, as_text
 from shardwire.sources.contents import opened
 from shardwire.sources.file import ModelFile
 
-_ALLOCATION = r"^allocation \d+: (?:0x\w+, )?size (\d{1,18})"
-_VALUE = r"^\s+value: <\d+ (?<node>[^\s{]+)(?:\{(?<index>[\d,]*)\})?"
-_PEAK = r"^\s+(?<node>[^\s{]+)\{(?<index>[\d,]*)\}: (?<bytes>\d{1,18}) bytes"
+_ALLOCATION = r"^allocation [0-9]+: (?:0x\w+, )?size ([0-9]{1,18})"
+_VALUE = r"^\s+value: <[0-9]+ (?<node>[^\s{]+)(?:\{(?<index>[0-9,]*)\})?"
+_PEAK = r"^\s+(?<node>[^\s{]+)\{(?<index>[0-9,]*)\}: (?<bytes>[0-9]{1,18}) bytes"
 _PEAK_TITLE = "Live ranges at "
 _TOTAL = "Total bytes used:"
 
@@ -101,23 +101,23 @@ def _lines(texts: dict[int, str]) -> pl.DataFrame:
 
 
 def _numbers(text: pl.Expr) -> pl.Expr:
-    return text.fill_null("").str.extract_all(r"\d{1,18}").cast(NUMBERS)
+    return text.fill_null("").str.extract_all(r"[0-9]{1,18}").cast(NUMBERS)
 
 
 def _allocations(lines: pl.DataFrame) -> pl.DataFrame:
     line = pl.col("line")
-    number = line.str.extract(r", parameter (\d{1,18})").cast(pl.Int64)
+    number = line.str.extract(r", parameter ([0-9]{1,18})").cast(pl.Int64)
     return lines.select(
         "file_id",
         size=line.str.extract(_ALLOCATION).cast(pl.Int64),
-        color=line.str.extract(r", color (\d{1,18})").cast(pl.Int64).fill_null(0),
+        color=line.str.extract(r", color ([0-9]{1,18})").cast(pl.Int64).fill_null(0),
         is_thread_local=line.str.contains(", thread-local"),
         is_entry_computation_parameter=number.is_not_null(),
         is_constant=line.str.contains(", constant"),
         maybe_live_out=line.str.contains(", maybe-live-out"),
         parameter_number=number.fill_null(0),
-        parameter_shape_index=_numbers(line.str.extract(r"at ShapeIndex \{([\d,]*)\}")),
-        array=line.str.extract(r", parameter \d+, shape \|\w+\[([^\]]*)\]"),
+        parameter_shape_index=_numbers(line.str.extract(r"at ShapeIndex \{([0-9,]*)\}")),
+        array=line.str.extract(r", parameter [0-9]+, shape \|\w+\[([^\]]*)\]"),
     )
 
 

@@ -46,7 +46,11 @@ def shardy_sharding(mesh: str, rest: str) -> OpSharding:
 def _from_spec(arguments: str, rank: int, mesh: Mapping[str, int] | None) -> OpSharding:
     entries, _, unreduced = re.sub(r",?\s*\breduced=[^}]*\}\)?", "", arguments).partition("unreduced=")
     by_axis = _literal(f"[{entries.replace('UNCONSTRAINED', 'None')}]")
-    dimensions = [_set_text(entry if isinstance(entry, tuple | list) else [entry] * bool(entry)) for entry in by_axis]
+    names = [entry if isinstance(entry, tuple | list) else [entry] * bool(entry) for entry in by_axis]
+    for name in (str(name) for entry in names for name in entry):
+        if mesh is not None and name not in mesh:
+            raise ValueError(f"the mesh has no axis {name!r}; it has {', '.join(mesh)}")
+    dimensions = map(_set_text, names)
     rest = f", [{', '.join(dimensions)}]"
     if unreduced:
         rest += f", unreduced={{{', '.join(re.findall(_NAME, unreduced))}}}"

@@ -11,12 +11,15 @@ from shardwire.columns.inner import as_strings
 from shardwire.kernels import text as kernels
 from shardwire.sources.file import UnreadableError
 
+_LONGEST = (1 << 31) - 3  # A place has 32 bits.
 _SPARE_ROWS = 1024  # for a short module that was pasted as one line
 _PARTS = ["mark", "name", "shape", "opcode", "operands"]  # in the kernels' order
 
 
 class Text:
     def __init__(self, data: bytes | memoryview, lines_before: int = 0) -> None:
+        if len(data) > _LONGEST:
+            raise UnreadableError("the text is larger than the limit of 2 GiB: save the model as a binary proto")
         self.data = b"".join([data, b"\n\0"])  # as the kernels need it
         self.address = address(np.frombuffer(self.data, np.uint8))
         self._lines_before = lines_before

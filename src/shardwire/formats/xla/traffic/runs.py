@@ -11,7 +11,7 @@ from shardwire.formats.xla.modules import Modules
 from shardwire.frames import UNKNOWN, as_text
 
 # The JSON may be escaped once more, and leaves out a count of 0.
-_TRIP_COUNT = r'known_trip_count\\?"\s*:\s*(?<known>\{)\s*(?:\\?"n\\?"\s*:\s*\\?"?(?<count>\d+)|\})'
+_TRIP_COUNT = r'known_trip_count\\?"\s*:\s*(?<known>\{)\s*(?:\\?"n\\?"\s*:\s*\\?"?(?<count>[0-9]+)|\})'
 _EXACT = 2.0**53
 
 
