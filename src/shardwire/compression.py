@@ -1,16 +1,17 @@
 """Compressed files, told by the ends of their names."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from shardwire.files import PathLike, shown_path
+from shardwire.files import PathLike, replacing, shown_path
 
 # What damaged data raises. An `OSError` is damage only if it has no `errno`.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, OSError)
@@ -70,7 +71,7 @@ def without_compression(name: str) -> str:
     return stem if suffix.lower() in _BY_SUFFIX else name
 
 
-def compression_to_write(path: PathLike) -> Compression | None:
+def _compression_to_write(path: PathLike) -> Compression | None:
     if _suffix(path) in _NOT_WRITTEN:
         known = ", ".join(_BY_SUFFIX)
         raise ValueError(f"{shown_path(path)}: shardwire does not compress as {_suffix(path)}; it writes {known}")
@@ -82,3 +83,11 @@ def compression_to_read(path: PathLike, head: bytes) -> Compression | None:
     compression = _BY_SUFFIX.get(_suffix(path))
     is_compressed = compression is GZIP or (compression is not None and head.startswith(compression.magic))
     return compression if is_compressed else None
+
+
+@contextlib.contextmanager
+def replacing_compressed(path: PathLike) -> Iterator[Any]:
+    """As `replacing`, and compressed as the name says."""
+    compression = _compression_to_write(path)
+    with replacing(path) as file, (compression.writer if compression else contextlib.nullcontext)(file) as sink:
+        yield sink

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
 
-from shardwire.remote import as_os_errors, file_system_of, is_url, open_url, without_secrets
+from shardwire.remote import as_os_errors, file_system_of, is_url, local_path_of, open_url, without_secrets
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -63,11 +63,11 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def _upload_to(url: str) -> Iterator[BinaryIO]:
     """A bucket shows an object only once its upload is complete, and none begins until the contents are."""
-    system, path = file_system_of(url)
-    if getattr(system, "local_file", False):
-        with _draft_of(path) as file:
+    if local_path := local_path_of(url):
+        with _draft_of(local_path) as file:
             yield file
         return
+    system, path = file_system_of(url)
     with tempfile.TemporaryDirectory() as folder:
         draft = os.path.join(folder, "draft")
         with open(draft, "xb") as file:

@@ -33,6 +33,12 @@ def file_system_of(url: str) -> tuple[Any, str]:
     return system, path
 
 
+def local_path_of(url: str) -> str | None:
+    """For a URL such as `file:///data`, which is written like any local path."""
+    system, path = file_system_of(url)
+    return path if getattr(system, "local_file", False) else None
+
+
 @contextlib.contextmanager
 def as_os_errors(url: str) -> Iterator[None]:
     """Each driver has errors of its own, and their texts may repeat the URL's secrets."""

@@ -16,7 +16,7 @@ from shardwire.formats.declarations import Format
 from shardwire.formats.loading import load_groups
 from shardwire.formats.registry import FORMATS, format_of_kind
 from shardwire.schema import Schema, schema_of
-from shardwire.sources.file import ModelFile, UnreadableError
+from shardwire.sources.file import ModelFile, UnreadableError, with_parts
 from shardwire.sources.finding import Paths
 from shardwire.text import path_text, printable
 
@@ -50,7 +50,7 @@ def extract(
         collector = _Collector(target, format_of_kind(group.files[0].kind))
         zeros = np.zeros(len(where), np.int64)
         found += collector.collect(group.rows, where, order=zeros, positions=zeros)
-    files = [part for file in files for part in file.parts or [file]]
+    files = with_parts(files)
     if broken := [printable(f"{path_text(file.path)}: {file.detail}") for file in files if file.status == "error"]:
         if on_error == "raise":
             raise ValueError(broken[0])

@@ -9,7 +9,7 @@ from shardwire.formats.declarations import Options
 from shardwire.formats.loading import load_groups, recognizer_of
 from shardwire.formats.models import Models
 from shardwire.formats.registry import FORMATS, format_of_kind
-from shardwire.sources.file import ModelFile
+from shardwire.sources.file import ModelFile, with_parts
 from shardwire.sources.finding import Paths, find_files
 
 Progress = Callable[[list[ModelFile]], Iterable[ModelFile]]
@@ -38,7 +38,7 @@ def read_files(files: list[ModelFile], options: Options, progress: Progress = it
     groups = _read(filterfalse(is_companion, progress(files)), options)
     # A reader sets a companion back to `ok` if it proves to be a model of its own.
     groups += _read([file for file in companions if file.status == "ok"], options)
-    return ScanResult([part for file in files for part in file.parts or [file]], groups)
+    return ScanResult(with_parts(files), groups)
 
 
 def _read(files: Iterable[ModelFile], options: Options) -> list[Models]:

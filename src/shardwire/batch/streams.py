@@ -15,8 +15,8 @@ from shardwire.codec.encoding import encode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.frames import FrameInput, Frames
 from shardwire.columns import Records
-from shardwire.compression import compression_to_read, compression_to_write
-from shardwire.files import PathLike, flush, open_binary, replacing, shown_path, write_all
+from shardwire.compression import compression_to_read, replacing_compressed
+from shardwire.files import PathLike, flush, open_binary, shown_path, write_all
 from shardwire.remote import is_url
 from shardwire.schema import Selection, schema_of
 
@@ -112,8 +112,7 @@ def _writer_to(target: Any) -> Iterator[Callable[[memoryview], None]]:
     if isinstance(target, bytearray):
         yield target.extend
     elif isinstance(target, str | os.PathLike):
-        compression = compression_to_write(target)
-        with replacing(target) as file, (compression.writer if compression else contextlib.nullcontext)(file) as sink:
+        with replacing_compressed(target) as sink:
             yield partial(write_all, sink)
     elif hasattr(target, "write") and not isinstance(target, io.TextIOBase):
         yield partial(write_all, target)

@@ -18,7 +18,7 @@ from shardwire.formats.registry import format_of_kind, format_tables
 from shardwire.formats.sections import Block, Excerpt, Line, Listing, largest
 from shardwire.sharding.wording import number_ranges, slice_text
 from shardwire.sources.file import ModelFile
-from shardwire.text import byte_size, counted, path_text
+from shardwire.text import byte_size, counted
 
 _SUMMARY_FROM, _MOST_IN_FULL, _HEAVIEST = 3, 10, 3  # models
 _TOP, _TOP_OF_SEVERAL, _DEVICE_ROWS = 5, 3, 4  # rows; configurations share their model's screen
@@ -44,7 +44,6 @@ def print_report(result: ScanResult, top: int | None, shows_all: bool) -> None:
     def placement(tensor_id: int) -> str:
         return result.placement_of(tensor_id).description
 
-    by_path = {path_text(file.path): file for file in result.files}
     for row in shown.iter_rows(named=True):
         source, rows = format_of_kind(row["kind"]), partial(rows_of, row["file"])
         line(fitted_path(row["file"]), bold=True, fg="cyan")
@@ -53,7 +52,7 @@ def print_report(result: ScanResult, top: int | None, shows_all: bool) -> None:
             _print_blocks(source.report(excerpt))
             _print_sections(source, excerpt, by_configuration=False)
         else:
-            line(f"  {_describe(row, by_path[row['file']])}")
+            line("  " + ", ".join(filter(None, [source.title, row["detail"]])))
             _print_model(source, Excerpt(rows, top or _TOP, placement), top)
         line()
     if len(shown) < len(read):
@@ -91,12 +90,6 @@ def unread_remarks(result: ScanResult) -> Iterator[str]:
 def print_unread(result: ScanResult) -> None:
     for text in unread_remarks(result):
         line(text, fg="yellow")
-
-
-def _describe(row: dict[str, Any], file: ModelFile) -> str:
-    source = format_of_kind(file.kind)
-    words = source.describe(row, file) if source.describe else [source.title]
-    return ", ".join([*words, row["detail"]] if row["detail"] else words)
 
 
 def _print_model(source: Format, model: Excerpt, top: int | None) -> None:

@@ -143,7 +143,6 @@ class Format:
     explain: Callable[[ModelFile, Contents | None], str | None] | None = None
     totals: Callable[[Any], pl.DataFrame] | None = None  # by configuration: its own columns of `summary()`
     report: Callable[[Excerpt], Iterable[Block]] | None = None  # a model's screen, in place of the common one
-    describe: Callable[[dict[str, Any], ModelFile], list[str]] | None = None  # a model, from its row of `files()`
     summarize: Callable[[Callable[[str], pl.DataFrame]], str] | None = None  # all its models in a line, from the tables
     phase_in_name: str | None = None  # a pattern, if the format has phases. A list of models leaves it out.
     advice: str = ""  # for a user who has given no model

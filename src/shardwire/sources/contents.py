@@ -19,6 +19,7 @@ from shardwire.sources.file import ModelFile, UnreadableError
 _FIRST_READ, _LARGEST_READ = 1 << 12, 1 << 16
 _SMALL_FILE = 1 << 20  # quicker to read whole
 _TOO_LARGE = "the file is larger than protobuf's limit of 2 GiB: save the weights as external data"
+TEXT_TOO_LARGE = "the text is larger than the limit of 2 GiB: save the model as a binary proto"
 _PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```).*|/\*(?s:.*?)\*/)*+")
 _CODE_FENCE = re.compile(r"(?m)^```\w*[ \t]*$")
 
@@ -97,7 +98,7 @@ class Contents:
         stream = self.stream()
         stream.seek(MAX_MESSAGE_SIZE)  # This takes no memory, even in a compressed file.
         if stream.read(1):
-            raise UnreadableError("the text is larger than the limit of 2 GiB: save the model as a binary proto")
+            raise UnreadableError(TEXT_TOO_LARGE)
         with text_of(stream) as decoded:
             text = decoded.read().replace("\u00a0", " ")
         return _CODE_FENCE.sub("", text) if "`" in text else text

@@ -1,6 +1,7 @@
 """A file that was met, and what became of it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -65,3 +66,8 @@ class ModelFile:
 
     def fail(self, detail: str) -> None:
         self.status, self.detail = "error", detail
+
+
+def with_parts(files: Iterable[ModelFile]) -> list[ModelFile]:
+    """A file that holds several models gives way to its parts."""
+    return [part for file in files for part in file.parts or [file]]

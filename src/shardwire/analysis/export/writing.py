@@ -20,7 +20,7 @@ from shardwire.extras import require
 from shardwire.files import PathLike
 from shardwire.formats.declarations import Options
 from shardwire.frames import conformed
-from shardwire.remote import RemotePath, file_system_of, is_url, without_secrets
+from shardwire.remote import RemotePath, is_url, local_path_of, without_secrets
 from shardwire.sharding.rules import CommonRule
 from shardwire.sources.file import ModelFile
 from shardwire.sources.finding import Paths, labelled
@@ -93,8 +93,8 @@ def _name_of(item: Any) -> str:
 def _folder_at(to: PathLike) -> Path | RemotePath:
     if not is_url(to):
         return Path(to).absolute()
-    system, path = file_system_of(str(to))
-    return Path(path) if getattr(system, "local_file", False) else RemotePath(str(to))
+    local_path = local_path_of(str(to))
+    return Path(local_path) if local_path else RemotePath(str(to))
 
 
 def _stage_all(parts: list[Part], folder: ExportFolder, options: Options, client: Any) -> Iterator[Part]:

@@ -1,6 +1,5 @@
 """Reduces a scan to what `diff` compares, which is also what a baseline stores."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 
@@ -13,8 +12,8 @@ from shardwire.analysis.scanning import scan_paths
 from shardwire.analysis.summary import summary
 from shardwire.analysis.tensors import mesh_words
 from shardwire.analysis.totals import fullest_devices
-from shardwire.compression import compression_to_write
-from shardwire.files import PathLike, replacing, shown_path
+from shardwire.compression import replacing_compressed
+from shardwire.files import PathLike, shown_path
 from shardwire.formats.baseline import TENSORS_SCHEMA, TOTALS_SCHEMA, Baselines, Comparison, as_json
 from shardwire.formats.declarations import Options
 from shardwire.formats.models import ACTIVATION, ROLES, WEIGHT, PlacedModels
@@ -51,8 +50,7 @@ def write_baseline(result: ScanResult, to: PathLike) -> None:
     read = [file.source for models in result.placed for file in models.files]
     if os.path.realpath(to) in (os.path.realpath(each.location) for each in read if isinstance(each, LocalFile)):
         raise FileExistsError(f"{shown_path(to)} is one of the models: give the baseline another name")
-    compression = compression_to_write(to)
-    with replacing(to) as file, (compression.writer if compression else contextlib.nullcontext)(file) as target:
+    with replacing_compressed(to) as target:
         target.write(text.encode())
 
 

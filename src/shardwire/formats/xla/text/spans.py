@@ -9,6 +9,7 @@ from shardwire.columns import Strings
 from shardwire.columns.arrays import Array, address
 from shardwire.columns.inner import as_strings
 from shardwire.kernels import text as kernels
+from shardwire.sources.contents import TEXT_TOO_LARGE
 from shardwire.sources.file import UnreadableError
 
 _LONGEST = (1 << 31) - 3  # A place has 32 bits.
@@ -19,7 +20,7 @@ _PARTS = ["mark", "name", "shape", "opcode", "operands"]  # in the kernels' orde
 class Text:
     def __init__(self, data: bytes | memoryview, lines_before: int = 0) -> None:
         if len(data) > _LONGEST:
-            raise UnreadableError("the text is larger than the limit of 2 GiB: save the model as a binary proto")
+            raise UnreadableError(TEXT_TOO_LARGE)
         self.data = b"".join([data, b"\n\0"])  # as the kernels need it
         self.address = address(np.frombuffer(self.data, np.uint8))
         self._lines_before = lines_before
