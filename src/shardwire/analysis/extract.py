@@ -47,6 +47,7 @@ def extract(
         names = pl.Series([path_text(file.path) for file in group.files])
         where = pl.DataFrame({"number": [file.number for file in group.files], "file": names})
         where = where.with_columns(node=pl.lit(None, pl.String), configuration=pl.lit(None, pl.String))
+        where = where.with_row_index("model")  # The programs of one profile share its number.
         collector = _Collector(target, format_of_kind(group.files[0].kind))
         zeros = np.zeros(len(where), np.int64)
         found += collector.collect(group.rows, where, order=zeros, positions=zeros)
@@ -57,7 +58,7 @@ def extract(
         warnings.warn("skipped broken files:\n" + "\n".join(broken), stacklevel=2)
     if not found:
         return decode(message_type, []), pl.DataFrame(schema=_WHERE)
-    where = pl.concat(part.where for part in found).with_row_index().sort("number", "order")
+    where = pl.concat(part.where for part in found).with_row_index().sort("number", "model", "order")
     batch = concat(Batch(part.records) for part in found)[where["index"].to_numpy()]
     return batch if wanted is target else decode(message_type, encode(batch)), where.select(*_WHERE)
 

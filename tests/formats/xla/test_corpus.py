@@ -6,8 +6,12 @@ import polars as pl
 import pytest
 
 import shardwire as sw
+from shardwire.protos.xla import ShapeProto
+from tests.support.files import write
 from tests.support.programs import ALLOCATED, PROGRAMS, cases_with, copy_of, truth_of
+from tests.support.samples import MODULE
 from tests.support.upb import needs_corpus
+from tests.support.wire import delimited
 
 LOCAL = ["index", "dtype", "shard_shape", "shard_bytes", "memory_kind"]
 GLOBAL = [*LOCAL, "global_shape", "global_bytes", "copies", "spec", "copied_over"]
@@ -159,3 +163,15 @@ def test_text_and_proto_agree_on_each_module(case):
         assert ours.select(columns).rows() == theirs.select(columns).rows(), text.name
         ours, theirs = (each.collectives().select("node", "op_name", *TRAFFIC) for each in (from_text, from_proto))
         assert ours.sort("node").rows() == theirs.sort("node").rows(), text.name
+
+
+def test_extract_keeps_the_programs_of_a_profile_apart(tmp_path):
+    def program(key):
+        return delimited(
+            4, bytes([8, key]) + delimited(2, delimited(5, b"\x08\x01" + delimited(6, delimited(1, MODULE))))
+        )
+
+    stat_names = delimited(5, b"\x08\x01" + delimited(2, delimited(2, b"Hlo Proto")))
+    plane = delimited(2, b"/host:metadata") + program(1) + program(2) + stat_names
+    files = sw.extract(ShapeProto, write(tmp_path / "host.xplane.pb", delimited(1, plane)))[1]["file"]
+    assert files.n_unique() == 2 and len(files) > 2 and files.is_sorted()
