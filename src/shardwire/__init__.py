@@ -10,8 +10,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from shardwire.analysis.export.writing import export
-    from shardwire.analysis.extract import extract
     from shardwire.analysis.inventory import Inventory, scan
+    from shardwire.analysis.messages.extract import extract
+    from shardwire.analysis.messages.rewrite import rewrite
     from shardwire.analysis.placement import Placement, place
     from shardwire.analysis.review.diff import diff
     from shardwire.analysis.review.sides import baseline
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "analysis.review.diff": "diff",
     "analysis.export.writing": "export",
-    "analysis.extract": "extract",
+    "analysis.messages.extract": "extract",
+    "analysis.messages.rewrite": "rewrite",
     "analysis.inventory": "Inventory scan",
     "analysis.placement": "Placement place",
     "analysis.review.sides": "baseline",
@@ -65,6 +67,7 @@ __all__ = [
     "place",
     "read_delimited",
     "remap_devices",
+    "rewrite",
     "scan",
     "write_delimited",
 ]

@@ -3,7 +3,14 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"distributed": "dask", "google": "protobuf", "matplotlib": "plot", "pandas": "pandas"}
+# By module: its package, and our extra that has it.
+_EXTRAS = {
+    "distributed": ("distributed", "dask"),
+    "google": ("protobuf", "protobuf"),
+    "grpc_tools": ("grpcio-tools", "protoc"),
+    "matplotlib": ("matplotlib", "plot"),
+    "pandas": ("pandas", "pandas"),
+}
 
 
 class MissingExtraError(ImportError):
@@ -15,8 +22,7 @@ def require(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        extra = _EXTRAS[module.partition(".")[0]]
-        package = "protobuf" if extra == "protobuf" else module.partition(".")[0]
+        package, extra = _EXTRAS[module.partition(".")[0]]
         raise MissingExtraError(
             f"this needs {package}: run `pip install {package}` (the extra shardwire[{extra}])"
         ) from error

@@ -110,7 +110,7 @@ def test_update_refuses(feeds, function, error, words):
 def test_a_masked_column_of_numbers(feeds):
     times = feeds.masked("items.visit.time")
     assert times.to_list() == pa.array(times).to_pylist() == [[100, None, None, 0], []]
-    assert pickle.loads(pickle.dumps(times)) == times != feeds["items.visit.time"]
+    assert pickle.loads(pickle.dumps(times)).equals(times) and not times.equals(feeds["items.visit.time"])
     assert times[[1, 0]].to_list() == [[], [100, None, None, 0]]
     later = sw.Ragged(times.values + 5, times.offsets)
     assert (later.sum().tolist(), later.prod().tolist(), later.min().tolist()) == ([110, 0], [525, 1], [5, None])

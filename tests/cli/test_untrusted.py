@@ -9,7 +9,7 @@ import pytest
 
 import shardwire as sw
 from shardwire.cli import output
-from shardwire.cli.framing import is_stream
+from shardwire.cli.decode.framing import is_stream
 from shardwire.protos.onnx import ShardingSpecProto
 from tests.support.files import says, scan_and_hear, write
 from tests.support.models import halved

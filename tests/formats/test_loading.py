@@ -232,7 +232,10 @@ def test_extract(tmp_path):
     (tmp_path / "a.onnx").write_bytes(ONNX)
     (tmp_path / "b.pb").write_bytes(MODULE)
     batch, where = sw.extract(ShardingSpecProto, tmp_path)
-    assert (batch["device"].to_list(), where.rows()) == ([[0, 1]], [(str(tmp_path / "a.onnx"), "Identity#0", "c")])
+    assert (batch["device"].to_list(), where.rows()) == (
+        [[0, 1]],
+        [(str(tmp_path / "a.onnx"), "Identity#0", "c", "graph")],
+    )
     assert sw.extract(onnx.ShardingSpecProto, tmp_path)[0].type is sw.message_type(onnx.ShardingSpecProto)
     assert sw.extract(OpSharding, tmp_path)[1].rows() == [(str(tmp_path / "b.pb"), "p0", None)]
     assert sw.extract(Cluster, tmp_path / "tf/lstm.summary.pb")[0]["size"].sum() == 318

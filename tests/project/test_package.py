@@ -19,7 +19,7 @@ import shardwire as sw
 PUBLIC = """
     Batch DecodeError EncodeError Inventory Message Payloads Placement Ragged Strings baseline concat decode
     device_lists diff encode export extract iter_delimited message_type place read_delimited
-    remap_devices scan write_delimited
+    remap_devices rewrite scan write_delimited
 """.split()
 TYPES = {
     "onnx": "DeviceConfigurationProto NodeDeviceConfigurationProto ShardingSpecProto ShardedDimProto",

@@ -6,13 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwire.batch import well_known
 from shardwire.batch.arrow_out import ERROR_COLUMN
+from shardwire.batch.exporter import TIMES
 from shardwire.batch.forms import Given, Lists, Members, Serialized
 from shardwire.batch.validity import ABSENT
 from shardwire.codec.inputs import arrow_chunks, pandas_objects
 from shardwire.columns import Strings
 from shardwire.columns.arrays import Array, offsets_of
-from shardwire.schema import FieldSchema
+from shardwire.schema import FieldSchema, Schema
+
+_TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read_column(field: FieldSchema, column: Any, path: str) -> Any:
@@ -31,6 +35,15 @@ def read_nested(field: FieldSchema, column: Any, path: str) -> Any:
     if pandas_objects(column) is None and hasattr((chunks := arrow_chunks(column))[0], "value_lengths"):
         return _read_lists(field, _whole(chunks), path)
     return read_flat(field, column, path)
+
+
+def read_times(field: FieldSchema, values: Any, path: str) -> Any:
+    """Python's or numpy's own values, for a timestamp or a duration."""
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise TypeError(f"{path} takes {field.message.name} values: {error}") from None
+    return read_flat(field, array, path)
 
 
 def read_flat(field: FieldSchema, column: Any, path: str) -> Any:
@@ -71,6 +84,8 @@ def _read_items(field: FieldSchema, array: pa.Array, path: str) -> Any:
         if ERROR_COLUMN in columns and ERROR_COLUMN not in field.message.fields:
             present = _without_gaps(present, columns.pop(ERROR_COLUMN), path)
         return Given(Members(columns, len(array)), present)
+    if field.is_message and (members := _well_known_members(field.message, array, path)):
+        return Given(Members(members, len(array)), present)
     if kind == pa.large_binary() and field.is_message:
         return Given(Serialized(array.fill_null(b"")), present)
     if kind in (pa.large_string(), pa.large_binary()):
@@ -82,7 +97,22 @@ def _read_items(field: FieldSchema, array: pa.Array, path: str) -> Any:
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
         filled = array.fill_null(False if pa.types.is_boolean(kind) else 0)
         return Given(filled.to_numpy(zero_copy_only=False), present)
-    raise TypeError(f"{path} takes {field.kind} values, not {kind}")
+    raise TypeError(f"{path} takes {field.message.name if field.is_message else field.kind} values, not {kind}")
+
+
+def _well_known_members(schema: Schema, array: pa.Array, path: str) -> dict[str, Any] | None:
+    """The fields of a timestamp, a duration or a wrapper, if the array holds them as Arrow's own values."""
+    kind = well_known.kind_of(schema)
+    if kind is well_known.Kind.WRAPPER:
+        is_serialized = array.type == pa.large_binary() and schema.fields["value"].kind != "bytes"
+        return None if is_serialized else {"value": array}
+    if kind is None or array.type.id != TIMES[kind].id:
+        return None
+    ticks = array.view(pa.int64()).fill_null(0).to_numpy()
+    ticks_in_a_second = _TICKS_IN_A_SECOND[array.type.unit]
+    return well_known.as_seconds_and_nanos(
+        kind, ticks, ticks_in_a_second, lambda index, reason: ValueError(f"{path}, at index {index}, {reason}")
+    )
 
 
 def _without_gaps(present: Array | None, errors: pa.Array, path: str) -> Array:

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from shardwire.batch import casting
+from shardwire.batch import casting, well_known
+from shardwire.batch.enum_names import numbers_of
 from shardwire.batch.forms import Given, Lists, Members, Serialized
 from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import input_of, speaks_arrow
-from shardwire.columns import MaskedStrings, Ragged, Records, Stored
+from shardwire.columns import MaskedStrings, Ragged, Records, Stored, Strings
 from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
 from shardwire.columns.distinct import distinct_rows, is_repeat
 from shardwire.columns.inner import as_ragged, take
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
-from shardwire.message.base import bridge_of, class_of
+from shardwire.message.base import Message, bridge_of, class_of
 from shardwire.message.values import OTHER_DESCRIPTOR, PARTIAL_REASON, checked_value
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Selection
 
@@ -118,6 +119,8 @@ def _as_list(column: Any, path: str) -> list[Any]:
 
 def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Given:
     """A column with one value per row."""
+    if field.is_message and well_known.kind_of(field.message) and _is_plain(column):
+        column = _wrapped(field, column, path)
     values, present = column if isinstance(column, Given) else (column, None)
     if isinstance(values, Members):
         values = build_records(selection.child(field), values.columns, values.length, f"{path}.")
@@ -136,6 +139,8 @@ def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str
         items = _as_list(values, path)
         present = np.array([item is not None and item is not np.ma.masked for item in items], bool)
         values = spread(_from_items(selection, field, list(compress(items, present)), path), present)
+    if isinstance(values, Strings) and values.is_text and field.enum:
+        values = numbers_of(field.enum, values, present, path)
     if isinstance(values, np.ndarray):
         return Given(casting.cast_numbers(field, values, present, path), present)
     if isinstance(values, ByteRows) and not (field.is_number or field.is_message):
@@ -149,7 +154,28 @@ def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str
     return Given(values, present)
 
 
+def _is_plain(column: Any) -> bool:
+    """Whether it holds values, and not messages."""
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        return column.ndim == 1 and len(column) > 0
+    if isinstance(column, Given) or not isinstance(column, list | tuple | np.ndarray):
+        return isinstance(column, Strings)
+    kinds = set(map(type, column)) - {type(None)}
+    return bool(kinds) and not any(issubclass(kind, Message | Mapping) for kind in kinds)
+
+
+def _wrapped(field: FieldSchema, column: Any, path: str) -> Any:
+    if well_known.kind_of(field.message) is not well_known.Kind.WRAPPER:
+        from shardwire.batch.arrow_columns import read_times
+
+        return read_times(field, column, path)
+    values, present = flat_column(Selection.of(field.message), field.message.fields["value"], column, path)
+    return Given(Records(Selection.of(field.message), len(values), {"value": Stored(values)}), present)
+
+
 def _from_items(selection: Selection, field: FieldSchema, items: list[Any], path: str) -> Any:
+    if field.enum and items and set(map(type, items)) == {str}:
+        return Strings.from_list(items)
     if field.is_number:
         return casting.numbers_of_list(field, items, path)
     if not field.is_message:

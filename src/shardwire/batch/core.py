@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from shardwire.batch import display, editing, paths
+from shardwire.batch import comparing, display, editing, paths
 from shardwire.batch.building import build_records
 from shardwire.batch.forks import require_polars_threads
 from shardwire.batch.forms import Given, Lists
+from shardwire.batch.style import Enums, Style, Unknown
 from shardwire.batch.validity import ABSENT, ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import MaskedStrings, Ragged, Records
-from shardwire.columns.arrays import Array, Rows, masked_numbers, row_number, selected_rows
+from shardwire.columns.arrays import Array, Rows, compressed, masked_numbers, row_number, selected_rows
 from shardwire.columns.inner import as_ragged, take
+from shardwire.columns.records import concatenate, spread
 from shardwire.extras import require
 from shardwire.message.base import Message, bridge_of, class_of
 from shardwire.schema import UNKNOWN_FIELDS, Selection, schema_of
@@ -115,7 +117,7 @@ class Batch:
         if not field.is_message:
             return place.by_row(MaskedStrings.of(column, is_absent))
         gaps = Validity.of_rows(np.flatnonzero(is_absent), lambda _: DecodeError(ABSENT, field.message.name))
-        return place.by_row(Batch(column._records, gaps, column._present))
+        return place.by_row(Batch(column._records, gaps, ~is_absent))
 
     def _present_rows(self) -> Array:
         return np.ones(len(self), bool) if self._present is None else self._present
@@ -203,23 +205,61 @@ class Batch:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Batch):
             return NotImplemented
-        is_alike = self._records.selection is other._records.selection and len(self) == len(other)
-        return is_alike and all(ours == theirs for ours, theirs in zip(self, other, strict=True))
+        if self._records.selection is not other._records.selection or len(self) != len(other):
+            return False
+        if not np.array_equal(self._validity.bad_rows, other._validity.bad_rows):
+            return False
+        return comparing.are_equal(self._good_records(), other._good_records())
 
     __hash__ = None  # type: ignore[assignment]
 
-    def explode(self, path: str) -> "pl.DataFrame":
-        """One row per element at `path`, with the singular fields of its ancestors beside it."""
+    def _good_records(self) -> Records:
+        records: Records = compressed(self._records, self.valid) if len(self._validity.bad_rows) else self._records
+        return records
+
+    def _equal_rows(self, other: Any) -> Array:
+        """With one message, or with a batch that is as long. A row that is not valid on either side is masked."""
+        theirs = Batch.from_messages([other]) if isinstance(other, Message) else other
+        if not isinstance(theirs, Batch) or theirs._records.selection is not self._records.selection:
+            raise TypeError(f"messages of {self.type_name} compare only with the same type and fields")
+        _, codes = comparing.distinct_records(concatenate([self._records, theirs._records]), None)
+        equal, is_gap = codes[: len(self)] == codes[len(self) :], ~(self.valid & theirs.valid)
+        return np.ma.MaskedArray(equal, is_gap) if is_gap.any() else equal
+
+    def factorize(self) -> tuple[Array, "Batch"]:
+        """A code for each row, and the distinct messages in order of first appearance: `distinct[codes] == batch`."""
+        is_whole = self._present is None and not len(self._validity.bad_rows)
+        salts = None if is_whole else 2 * self._present_rows() + self.valid
+        records = self._records if is_whole else spread(self._good_records(), self.valid)
+        firsts, codes = comparing.distinct_records(records, salts)
+        return codes, self._rows(firsts)
+
+    def _masked_among(self, name: str, rows: Array, has_row: Array) -> Any:
+        """A field of some rows, in the places where `has_row` is true, with gaps between them."""
+        return Batch(spread(take(self._records.only(name), rows), has_row), present=has_row).masked(name)
+
+    def explode(
+        self, path: str, index: bool = False, enums: Enums = "numbers", well_known: bool = False
+    ) -> "pl.DataFrame":
+        """One row per element at `path`, with the singular fields of its ancestors beside it.
+
+        With `index`, each list on the path adds a column `<its path>.index`: the position in that list.
+        """
         from shardwire.batch.explode import explode
 
         require_polars_threads()
-        return explode(self._records, self.valid, path)
+        return explode(self._records, self.valid, path, index, Style("drop", enums, well_known))
 
-    def to_arrow(self, unknown: Literal["auto", "keep", "drop"] = "auto") -> "pa.Table":
-        """Unknown fields leave as `_unknown` columns: where there are any, always or never."""
+    def to_arrow(self, unknown: Unknown = "auto", enums: Enums = "numbers", well_known: bool = False) -> "pa.Table":
+        """Unknown fields leave as `_unknown` columns: where there are any, always or never.
+
+        `enums="names"` gives text. With `well_known`, a `Timestamp`, a `Duration` and a map are Arrow's own, and a
+        wrapper is its value or null. `from_arrow` takes every form.
+        """
         from shardwire.batch.arrow_out import to_table
 
-        return to_table(self._records, self._validity, unknown, has_gaps=not self._present_rows().all())
+        has_gaps = self._present is not None and not self._present.all()
+        return to_table(self._records, self._validity, Style(unknown, enums, well_known), has_gaps)
 
     def _to_structs(self) -> "pa.Array":
         from shardwire.batch.arrow_out import to_structs
@@ -233,19 +273,23 @@ class Batch:
         from shardwire.batch.arrow_out import table_as_structs, to_table
 
         bad_rows = self._validity.among(self._present_rows())  # A gap is a null here, and needs no cause.
-        table = to_table(self._records, bad_rows, "auto")
+        table = to_table(self._records, bad_rows, Style())
         return table_as_structs(table, self._present).__arrow_c_array__(requested_schema)
 
-    def to_polars(self) -> "pl.DataFrame":
+    def to_polars(
+        self, unknown: Unknown = "auto", enums: Enums = "numbers", well_known: bool = False
+    ) -> "pl.DataFrame":
         """As `to_arrow`, for polars."""
         import polars as pl
 
         require_polars_threads()
-        return pl.DataFrame(self.to_arrow())
+        return pl.DataFrame(self.to_arrow(unknown, enums, well_known))
 
-    def to_pandas(self) -> "pd.DataFrame":
-        """Columns are backed by Arrow, so an integer with gaps stays an integer."""
-        return self.to_arrow().to_pandas(types_mapper=require("pandas").ArrowDtype)
+    def to_pandas(
+        self, unknown: Unknown = "auto", enums: Enums = "numbers", well_known: bool = False
+    ) -> "pd.DataFrame":
+        """As `to_arrow`, for pandas. Columns are backed by Arrow, so an integer with gaps stays an integer."""
+        return self.to_arrow(unknown, enums, well_known).to_pandas(types_mapper=require("pandas").ArrowDtype)
 
     def __repr__(self) -> str:
         return display.text_of_batch(self._records, self._validity.bad_rows, self._present)

@@ -1,53 +1,56 @@
 """One flat table row for each element at a path."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from shardwire.batch.arrow_out import Exporter, Trail, nesting_limit
+from shardwire.batch.exporter import Exporter, Trail, nesting_limit
+from shardwire.batch.style import Style
 from shardwire.columns import Records
-from shardwire.columns.arrays import Array
+from shardwire.columns.arrays import Array, positions_in_lists
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
 
 
-def explode(records: Records, valid: Array, path: str) -> pl.DataFrame:
-    # Each level's columns, and for each row of the table its place in them.
-    levels: list[dict[str, pa.Array]] = []
-    places: list[Array] = [np.arange(len(records))]
+def explode(records: Records, valid: Array, path: str, index: bool, style: Style) -> pl.DataFrame:
+    table = pl.DataFrame(pl.Series("row", np.arange(len(records))))
+    ours = {"row"}  # A field of such a name gets a dot after it.
     trail, prefix, present = Trail(), "", None
     steps = records.selection.schema.walk(path)
-    own: dict[str, pa.Array] = {}
     for field in steps:
         records.selection.field(field.name)
-        own |= _singular_columns(_exporter(records, trail), records, present, trail, prefix, field)
+        table = _with(
+            table, ours, _singular_columns(_exporter(records, trail, style), records, present, trail, prefix, field)
+        )
         schema = records.selection.schema
         prefix += field.name
         if field.repeated:
             lists = records.get(field).values
-            parents = lists.parents
-            levels.append(own)
-            places = [place[parents] for place in places] + [np.arange(len(parents))]
-            records, present, own, trail = lists.values, None, {}, trail.then(schema, field, lists.offsets)
-            if not field.is_message:
-                own[prefix] = Exporter("drop", 0).items(records, None, trail)
+            table = table[lists.parents]
+            records, present, trail = lists.values, None, trail.then(schema, field, lists.offsets)
+            if index:
+                ours.add(f"{prefix}.index")
+                table = table.with_columns(pl.Series(f"{prefix}.index", positions_in_lists(lists.offsets)))
+            if not field.is_message or Exporter(style, 0).is_native(records.selection):
+                table = _with(table, ours, [(prefix, Exporter(style, 0).items(records, None, trail))])
         elif field.is_message:
             present, trail = records.has(field), trail.then(schema, field, None)
             records = records.read(field)
         prefix += "."
-    if steps[-1].is_message:
-        own |= _singular_columns(_exporter(records, trail), records, present, trail, prefix, None)
-    columns = {"row": pa.array(places[0])}
-    for level, place in zip([*levels, own], places, strict=True):
-        for name, column in level.items():
-            columns["row." if name == "row" else name] = column if level is own else column.take(place)
-    table = pl.DataFrame(pa.table(columns))
-    return table if valid.all() else table.filter(valid[places[0]])
+    if steps[-1].is_message and not Exporter(style, 0).is_native(records.selection):
+        table = _with(
+            table, ours, _singular_columns(_exporter(records, trail, style), records, present, trail, prefix, None)
+        )
+    return table if valid.all() else table.filter(valid[table["row"].to_numpy()])
 
 
-def _exporter(records: Records, trail: Trail) -> Exporter:
-    return Exporter("drop", len(trail) + nesting_limit(records.selection))
+def _with(table: pl.DataFrame, ours: set[str], columns: Iterable[tuple[str, pa.Array]]) -> pl.DataFrame:
+    return table.hstack([pl.Series(f"{name}." if name in ours else name, column) for name, column in columns])
+
+
+def _exporter(records: Records, trail: Trail, style: Style) -> Exporter:
+    return Exporter(style, trail.depth + nesting_limit(records.selection))
 
 
 def _singular_columns(
@@ -58,7 +61,7 @@ def _singular_columns(
     for name, field in records.selection.fields.items():
         if field.repeated or field is UNKNOWN_FIELDS:
             continue
-        if not field.is_message:
+        if not field.is_message or exporter.is_native(records.selection.child(field)):
             yield prefix + name, exporter.column(records, field, present, trail)
             continue
         inner = trail.then(schema, field, None)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from shardwire.batch.core import Batch
 from shardwire.batch.validity import Validity
-from shardwire.codec.decoding import decode_records
+from shardwire.codec.decoding import Header, decode_records
 from shardwire.codec.encoding import encode_records
 from shardwire.codec.errors import EncodeError
 from shardwire.codec.inputs import input_of
@@ -24,19 +24,21 @@ def decode(
     fields: Iterable[str] | None = None,
     on_error: OnError = "raise",
     threads: int | None = None,
+    header: Header = None,
 ) -> Batch:
     """Decodes serialized messages of one type into columns.
 
     `payloads` is an iterable of bytes-like objects, `Payloads`, or a binary column of Arrow, polars
     or pandas. `fields` lists the dotted paths to keep; the rest is stepped over unchecked. With
     `on_error="mask"` a bad row stays in place, empty, instead of raising `DecodeError`.
+    `header="confluent"` steps over what Confluent's serializers put before each of Kafka's records.
 
     >>> from shardwire.protos.xla import SplitConfigProto
     >>> decode(SplitConfigProto, [b"\\x12\\x02\\x04\\x08", b""])["split_indices"].to_list()
     [[4, 8], []]
     """
     selection = Selection.of(schema_of(message_type), fields)
-    records, faults = decode_records(selection, input_of(payloads), on_error, threads)
+    records, faults = decode_records(selection, input_of(payloads), on_error, threads, header)
     return Batch(records, Validity.of_faults(faults, on_error))
 
 

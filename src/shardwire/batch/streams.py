@@ -1,4 +1,4 @@
-"""Reading and writing streams of varint-length-delimited messages."""
+"""Reading and writing streams of length-delimited messages."""
 
 import contextlib
 import io
@@ -10,10 +10,10 @@ from typing import Any
 from shardwire.batch.core import Batch
 from shardwire.batch.functions import OnError, concat, whole_records
 from shardwire.batch.validity import Validity
-from shardwire.codec.decoding import decode_records
+from shardwire.codec.decoding import Header, decode_records
 from shardwire.codec.encoding import encode_records
 from shardwire.codec.errors import DecodeError
-from shardwire.codec.frames import FrameInput, Frames
+from shardwire.codec.frames import FrameInput, Frames, Framing, is_fixed, with_fixed_lengths
 from shardwire.columns import Records
 from shardwire.compression import compression_to_read, replacing_compressed
 from shardwire.files import PathLike, flush, open_binary, shown_path, write_all
@@ -27,11 +27,16 @@ def read_delimited(
     fields: Iterable[str] | None = None,
     on_error: OnError = "raise",
     threads: int | None = None,
+    framing: Framing = "varint",
+    header: Header = None,
 ) -> Batch:
-    """Decodes a whole stream from a path or URL, a binary file or a buffer. A cut frame is one bad row."""
+    """Decodes a whole stream from a path or URL, a binary file or a buffer. A cut frame is one bad row.
+
+    Each message comes after its length: a varint, or with `framing="fixed32"` four bytes, big-endian.
+    """
     selection = Selection.of(schema_of(message_type), fields)
-    with _frames_of(source) as frames:
-        return _read(selection, FrameInput(frames), on_error, threads)
+    with _frames_of(source, framing) as frames:
+        return _read(selection, FrameInput(frames), on_error, threads, header)
 
 
 def iter_delimited(
@@ -41,24 +46,27 @@ def iter_delimited(
     fields: Iterable[str] | None = None,
     on_error: OnError = "raise",
     threads: int | None = None,
+    framing: Framing = "varint",
+    header: Header = None,
 ) -> Iterator[Batch]:
     """Like `read_delimited`, in bounded memory: each batch comes from about `batch_bytes` of the stream."""
     if batch_bytes < 1:
         raise ValueError(f"batch_bytes must be at least 1, not {batch_bytes}")
+    is_fixed(framing)  # A wrong name is refused now, and not at the first batch.
     selection = Selection.of(schema_of(message_type), fields)
 
     def batches() -> Iterator[Batch]:
-        with _frames_of(source) as frames:
+        with _frames_of(source, framing) as frames:
             while not frames.is_done:
-                if len(batch := _read(selection, FrameInput(frames, int(batch_bytes)), on_error, threads)):
+                if len(batch := _read(selection, FrameInput(frames, int(batch_bytes)), on_error, threads, header)):
                     yield batch
 
     return batches()
 
 
-def _read(selection: Selection, source: FrameInput, on_error: OnError, threads: int | None) -> Batch:
+def _read(selection: Selection, source: FrameInput, on_error: OnError, threads: int | None, header: Header) -> Batch:
     try:
-        records, faults = decode_records(selection, source, on_error, threads)
+        records, faults = decode_records(selection, source, on_error, threads, header)
         batch, cut = Batch(records, Validity.of_faults(faults, on_error)), source.cut_frame(selection.schema.name)
         if cut and on_error == "raise":
             raise cut
@@ -68,15 +76,15 @@ def _read(selection: Selection, source: FrameInput, on_error: OnError, threads: 
 
 
 @contextlib.contextmanager
-def _frames_of(source: Any) -> Iterator[Frames]:
+def _frames_of(source: Any, framing: Framing) -> Iterator[Frames]:
     if isinstance(source, io.TextIOBase):
         raise TypeError("open the file in binary mode")
     if isinstance(source, str | os.PathLike):
         with open_stream(source) as (file, size):
-            yield Frames(file, shown_path(source), size)
+            yield Frames(file, framing, shown_path(source), size)
         return
     name = getattr(source, "name", "")
-    with contextlib.closing(Frames(source, name if isinstance(name, str) else "")) as frames:
+    with contextlib.closing(Frames(source, framing, name if isinstance(name, str) else "")) as frames:
         yield frames
 
 
@@ -93,16 +101,21 @@ def open_stream(path: PathLike) -> Iterator[tuple[Any, int]]:
 
 
 def write_delimited(
-    target: Any, batch: Batch | Iterable[Batch], packed: bool = False, threads: int | None = None
+    target: Any,
+    batch: Batch | Iterable[Batch],
+    packed: bool = False,
+    threads: int | None = None,
+    framing: Framing = "varint",
 ) -> int:
     """Writes one batch, or a series of them, to a path, a binary file or a `bytearray`.
 
     A path gets the whole stream or stays as it was, and is compressed as its name says. Returns the number of messages.
     """
-    count = 0
+    count, has_fixed_lengths = 0, is_fixed(framing)
     with _writer_to(target) as write:
         for part in batch if isinstance(batch, Iterable) and not isinstance(batch, Batch) else [batch]:
-            write(encode_records(whole_records(part), packed=packed, framed=True, threads=threads).data.data)
+            payloads = encode_records(whole_records(part), packed=packed, framed=not has_fixed_lengths, threads=threads)
+            write((with_fixed_lengths(payloads) if has_fixed_lengths else payloads.data).data)
             count += len(part)
     return count
 

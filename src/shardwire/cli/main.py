@@ -251,16 +251,40 @@ def export(**options: Any) -> int:
 @click.option(
     "--delimited/--single", default=None, help="A stream, or one message a file. By default the contents decide."
 )
+@click.option(
+    "--framing", type=click.Choice(["varint", "fixed32"]), help="A stream, with such lengths. fixed32 is big-endian."
+)
+@click.option("--header", type=click.Choice(["confluent"]), help="What stands before each message.")
 @click.option("--fields", metavar="A,B.C", help="Decode only these.")
 @click.option("--explode", metavar="PATH", help="A row for each element at this path.")
 @click.option(
-    "--descriptors", type=click.Path(exists=True, dir_okay=False), help="A FileDescriptorSet that defines TYPE."
+    "--descriptors",
+    "--proto",
+    "descriptors",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A .proto file or a FileDescriptorSet that defines TYPE.",
+)
+@click.option("--enums", type=click.Choice(["numbers", "names"]), default="numbers", help="By default numbers.")
+@click.option("--well-known", is_flag=True, help="Give timestamps, durations, wrappers and maps as such.")
+@click.option(
+    "--unknown",
+    type=click.Choice(["auto", "keep", "drop"]),
+    default="auto",
+    help="Whether fields that TYPE lacks get _unknown columns.",
 )
 @_all(help="Print every row, and every cell whole.")
-@_format
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "ndjson", "csv", "parquet"]),
+    help="By default a table, or as the name after --to says.",
+)
+@click.option(
+    "--to", "--output", "-o", "to", type=click.Path(dir_okay=False), metavar="FILE", help="Such as rows.parquet."
+)
 def decode(**options: Any) -> int:
     """A message file, a stream or a model's messages of one TYPE, such as ShardingSpecProto, as a table."""
-    from shardwire.cli.decoding import run_decode
+    from shardwire.cli.decode.command import run_decode
 
     return run_decode(**options)
 

@@ -108,19 +108,19 @@ def _fitted(widths: dict[int, int], numbers: Collection[int], optional: Sequence
     return capped(next(filter(fits, range(_CELL_WIDTH, _NARROWEST, -1)), _NARROWEST))
 
 
-def print_table(table: pl.DataFrame, form: str, most_rows: int | None = None) -> None:
-    """For people, `most_rows` also has the rows fit the screen."""
+def print_table(table: pl.DataFrame, form: str, most_rows: int | None = None, more_rows: int = 0) -> None:
+    """For people, `most_rows` also has the rows fit the screen, and `more_rows` follow the table's own."""
     if form == "json":
         click.echo(as_json(table))
     elif form == "csv":
         click.echo(as_csv(table).encode(), nl=False)
     else:
-        shown = _without_bytes(table if most_rows is None else table.head(most_rows))
+        shown = _as_plain_text(table if most_rows is None else table.head(most_rows))
         rows = [list(map(_cell_text, row)) for row in shown.iter_rows()]
         numbers = [place for place, kind in enumerate(shown.dtypes) if kind.is_numeric()]
         columns(rows, shown.columns, numbers, indent=0, clip=_clipped_cell if most_rows else None)
-        if len(shown) < len(table):
-            line(f"… and {counted(len(table) - len(shown), 'more row')}: use --all, or --format csv")
+        if left_out := len(table) + more_rows - len(shown):
+            line(f"… and {counted(left_out, 'more row')}: use --all, or --format csv")
 
 
 def _cell_text(value: Any) -> str:
@@ -139,22 +139,34 @@ def _clipped_cell(text: str, width: int) -> str:
 
 def as_json(table: pl.DataFrame) -> str:
     """What a terminal would obey is escaped, which leaves the value as it is."""
-    text = _json_numbers(pl.Series([_converted(table, _for_json).write_json()]))[0]
-    return re.sub(UNPRINTABLE, lambda match: f"\\u{ord(match[0]):04x}", text)
+    return _finished_json(_converted(table, _for_json).write_json())
+
+
+def as_ndjson(table: pl.DataFrame) -> str:
+    return _finished_json(_converted(table, _for_json).write_ndjson())
+
+
+def _finished_json(text: str) -> str:
+    """JSON itself escapes the control characters of ASCII, so a line break here stands between rows."""
+    if _NUMBER_MARK in text:
+        text = _json_numbers(pl.Series([text]))[0]
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return re.sub(f"(?!\n){UNPRINTABLE}", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def as_json_object(tables: dict[str, pl.DataFrame]) -> str:
     return "{" + ",\n".join(f"{json.dumps(name)}: {as_json(table)}" for name, table in tables.items()) + "}"
 
 
-def as_csv(table: pl.DataFrame) -> str:
+def as_csv(table: pl.DataFrame, has_heading: bool = True) -> str:
     """A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe."""
-    table = _flat(_without_bytes(table))
+    table = _flat(_as_plain_text(table))
     for name in (name for name, kind in table.schema.items() if kind == pl.String):
         odd = table[name].filter(table[name].str.contains(UNPRINTABLE)).unique()
         text = pl.col(name).replace(odd, pl.Series(list(map(printable, odd)), dtype=pl.String))
         table = table.with_columns(text.str.replace(r"^(\s*[=+\-@])", "'$1"))
-    return table.write_csv()
+    return table.write_csv(include_header=has_heading)
 
 
 def _flat(table: pl.DataFrame) -> pl.DataFrame:
@@ -167,11 +179,13 @@ def _flat(table: pl.DataFrame) -> pl.DataFrame:
     return table
 
 
-def _without_bytes(table: pl.DataFrame) -> pl.DataFrame:
-    return _converted(table, _in_base64)
+def _as_plain_text(table: pl.DataFrame) -> pl.DataFrame:
+    return _converted(table, _spelled_out)
 
 
-def _in_base64(column: pl.Expr, kind: Any) -> pl.Expr:
+def _spelled_out(column: pl.Expr, kind: Any) -> pl.Expr:
+    if kind == pl.Duration:  # CSV has no form for it.
+        return column.dt.to_string("iso")
     return column.bin.encode("base64") if kind == pl.Binary else column
 
 
@@ -181,7 +195,7 @@ def _for_json(column: pl.Expr, kind: Any) -> pl.Expr:
     A column has one type, so the other floats become marked text too, which `_json_numbers` turns back.
     """
     if not kind.is_float():
-        return _in_base64(column, kind)
+        return _spelled_out(column, kind)
     text = column.cast(pl.String)
     return pl.when(column.is_finite()).then(_NUMBER_MARK + text).otherwise(text.str.replace("inf", "Infinity"))
 
@@ -191,13 +205,17 @@ def _json_numbers(texts: pl.Series) -> pl.Series:
 
 
 def _converted(table: pl.DataFrame, convert: Callable[[pl.Expr, Any], pl.Expr]) -> pl.DataFrame:
-    """Converts bytes and floats at any depth."""
+    """Converts bytes, floats and durations at any depth."""
 
     def converted(column: pl.Expr, kind: Any) -> pl.Expr:
-        if "Binary" not in str(kind) and "Float" not in str(kind):
+        if not re.search("Binary|Float|Duration|Map", str(kind)):
             return column
         if isinstance(kind, pl.List):
             return column.list.eval(converted(pl.element(), kind.inner))
+        if type(kind).__name__ == "Map":  # Before polars 2, a map is a list. JSON's keys are text.
+            key, value = pl.element().struct.field("key"), pl.element().struct.field("value")
+            entry = pl.struct(key=key.cast(pl.String), value=converted(value, kind.value))
+            return column.map.entries().list.eval(entry).list.to_map()
         if isinstance(kind, pl.Struct):
             members = (converted(column.struct.field(each.name), each.dtype).alias(each.name) for each in kind.fields)
             return pl.when(column.is_not_null()).then(pl.struct(*members))

@@ -1,7 +1,7 @@
 """Payloads to `Records`, and the errors of the bad rows."""
 
 import ctypes
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from shardwire.columns import Records
 from shardwire.columns.arrays import Array
 from shardwire.kernels import tables
 from shardwire.kernels.decode.block import decode_block
+from shardwire.kernels.decode.load import step_over_headers
 from shardwire.schema import Selection
+
+Header = Literal["confluent"] | None
 
 _FAULT, _COLUMN = np.dtype(tables.Fault), np.dtype(tables.Column)
 
@@ -59,16 +62,19 @@ class Faults(NamedTuple):
 
 
 class _Decoding(pipeline.Task):
-    def __init__(self, plan: Plan, source: Input, masks: bool) -> None:
+    def __init__(self, plan: Plan, source: Input, masks: bool, has_headers: bool) -> None:
         self.plan = plan
         self.faults: list[Faults] = []
         self._source = source
         self._masks = masks
+        self._has_headers = has_headers
 
     def claim(self, workspace: Workspace, size: int) -> int:
         source = self._source
         first_row = source.rows
         source.load(workspace, size)
+        if self._has_headers:
+            step_over_headers(workspace.address)
         self.is_done, self.progress = source.is_done, source.progress
         return first_row
 
@@ -87,11 +93,13 @@ class _Decoding(pipeline.Task):
 
 
 def decode_records(
-    selection: Selection, source: Input, on_error: str = "raise", threads: int | None = None
+    selection: Selection, source: Input, on_error: str = "raise", threads: int | None = None, header: Header = None
 ) -> tuple[Records, list[Faults]]:
     if on_error not in ("raise", "mask"):
         raise ValueError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
-    task = _Decoding(Plan.of(selection), source, on_error == "mask")
+    if header not in (None, "confluent"):
+        raise ValueError(f"header must be None or 'confluent', not {header!r}")
+    task = _Decoding(Plan.of(selection), source, on_error == "mask", header is not None)
     try:
         return assemble(task.plan, pipeline.run(task, threads)), task.faults
     finally:

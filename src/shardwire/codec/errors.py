@@ -19,6 +19,7 @@ _CAUSES = {
     tables.TOO_DEEP: f"messages are nested deeper than the limit of {tables.MAX_DEPTH} levels",
     tables.PARTIAL_ELEMENT: "a packed list ends inside an element",
     tables.BAD_UTF8: "a string is not valid UTF-8",
+    tables.BAD_HEADER: "the payload lacks Confluent's header: a zero byte, a schema id and message indexes",
 }
 
 

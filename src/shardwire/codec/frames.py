@@ -3,25 +3,47 @@
 import io
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from shardwire.codec.errors import DecodeError, Stream
 from shardwire.codec.inputs import Input, load_nothing
 from shardwire.codec.workspace import Workspace
-from shardwire.columns.arrays import Array, address
+from shardwire.columns import Payloads
+from shardwire.columns.arrays import Array, address, copy_ranges
+from shardwire.columns.memory import new_array
 from shardwire.compression import DAMAGE
 from shardwire.files import when_readable
 from shardwire.kernels.decode.load import load_frames, read_prefix
+from shardwire.kernels.tables import FIXED_PREFIX
+
+Framing = Literal["varint", "fixed32"]
 
 _READ_SIZE = 1 << 18
 
 
-def _frame_fault(prefix_size: int, declared: int, available: int) -> str:
+def is_fixed(framing: Framing) -> bool:
+    if framing not in ("varint", "fixed32"):
+        raise ValueError(f"framing must be 'varint' or 'fixed32', not {framing!r}")
+    return framing == "fixed32"
+
+
+def with_fixed_lengths(payloads: Payloads) -> Array:
+    """The bytes of a stream in which each length takes four, big-endian."""
+    lengths, count = payloads.lengths, len(payloads)
+    prefix_starts = FIXED_PREFIX * np.arange(count)
+    frame_starts = payloads.offsets[:-1] + prefix_starts
+    stream = new_array(len(payloads.data) + FIXED_PREFIX * count, np.uint8)
+    copy_ranges(stream, frame_starts, lengths.astype(">u4").view(np.uint8), prefix_starts, np.full(count, FIXED_PREFIX))
+    copy_ranges(stream, frame_starts + FIXED_PREFIX, payloads.data, payloads.offsets, lengths)
+    return stream
+
+
+def _frame_fault(prefix_size: int, declared: int, available: int, is_fixed: bool = False) -> str:
     """Why the stream stops inside a frame. `prefix_size` is as `load_frames` gives it."""
     if prefix_size < 0:
-        return "the frame's length is not a varint under 2 GiB"
+        return f"the frame's length is not {'' if is_fixed else 'a varint '}under 2 GiB"
     if prefix_size == 0:
         return "the stream ends inside the frame's length"
     return f"the stream ends inside the frame, which declares {declared} bytes but has {available}"
@@ -63,7 +85,8 @@ def _reader(buffer: Any) -> Callable[[int], bytes]:
 class Frames:
     """The unread part of a stream. A buffer is read in place, and a file a window at a time."""
 
-    def __init__(self, source: Any, name: str = "", size: int = 0) -> None:
+    def __init__(self, source: Any, framing: Framing, name: str = "", size: int = 0) -> None:
+        self._is_fixed = is_fixed(framing)
         self._file = source if hasattr(source, "readinto") else None
         self._window: Array = np.frombuffer(b"" if self._file else source, np.uint8)
         self._address = address(self._window)
@@ -80,7 +103,9 @@ class Frames:
         """Loads at least one frame, unless the stream has none left."""
         while True:
             workspace.held = self._window
-            taken, prefix_size, declared = load_frames(workspace.address, budget, self._address, self._unread)
+            taken, prefix_size, declared = load_frames(
+                workspace.address, budget, self._address, self._unread, self._is_fixed
+            )
             if taken:
                 self._address += taken
                 self._unread -= taken
@@ -93,7 +118,7 @@ class Frames:
         self.is_done = True
         available = max(self._unread - prefix_size, 0) if prefix_size > 0 else 0
         if self._unread or self._damage:
-            self.fault = self._damage or _frame_fault(prefix_size, declared, available), available
+            self.fault = self._damage or _frame_fault(prefix_size, declared, available, self._is_fixed), available
 
     def close(self) -> None:
         """Lets go of the caller's buffer, which an error's traceback would keep locked."""

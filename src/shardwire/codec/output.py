@@ -9,11 +9,11 @@ from shardwire.codec.plan import Plan
 from shardwire.codec.tree import Node
 from shardwire.codec.workspace import Workspace
 from shardwire.columns.arrays import Array, address, frozen
+from shardwire.columns.memory import new_array, shortened
 from shardwire.kernels import tables
 from shardwire.kernels.append import Sink, reserve, transfer
 
 _SINK_SIZE = ctypes.sizeof(Sink)
-_HUGE_PAGE = 1 << 21
 # The first rows may be unlike the rest. So all arrays together get at most the largest of these.
 _TRUSTED_BYTES = 1 << 27
 _TIMES_THE_INPUT = 16
@@ -74,7 +74,7 @@ class Output:
 
     def _move(self, index: int, name: str, dtype: Any, capacity: int, used: int) -> int:
         old = self._arrays.get((index, name))
-        new = self._arrays[index, name] = _new_array(capacity, dtype)
+        new = self._arrays[index, name] = new_array(capacity, dtype)
         if old is None:
             new[0] = 0  # the first offset
         else:
@@ -94,26 +94,14 @@ class Output:
         return nodes
 
     def _trim(self, index: int, name: str, filled: int, size: int, fill: int) -> Array:
-        array = _resized(self._arrays.pop((index, name)), size)
+        old = self._arrays.pop((index, name))
+        if size <= len(old):
+            array = shortened(old, size)
+        else:
+            array = new_array(size, old.dtype)
+            array[:filled] = old[:filled]
         array[filled:] = fill  # The field did not occur in the last blocks.
         return frozen(array)
-
-
-def _new_array(count: int, dtype: Any) -> Array:
-    """A large array lies on whole huge pages, whose first use costs a tenth of that of as many small ones."""
-    size = count * np.dtype(dtype).itemsize
-    if size < _HUGE_PAGE // 2:
-        return np.empty(count, dtype)
-    memory = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-    aligned: Array = memory[-address(memory) % _HUGE_PAGE :][:size].view(dtype)
-    return aligned
-
-
-def _resized(array: Array, count: int) -> Array:
-    memory = array if array.base is None else array.base
-    start = address(array) - address(memory)
-    memory.resize((start + count * array.itemsize) // memory.itemsize, refcheck=False)  # in place
-    return memory.view(np.uint8)[start:].view(array.dtype)
 
 
 def _guess(needed: int, progress: float, most_growth: float) -> int:

@@ -4,16 +4,15 @@ Mapping the file would be shorter, but a system may then count megabytes as resi
 byte that is touched, and kills the process if the file shrinks.
 """
 
-import contextlib
 import ctypes
 import errno
-import mmap
 from typing import Any
 
 import numpy as np
 
 from shardwire.codec.plan import Plan
 from shardwire.columns.arrays import Array, address
+from shardwire.columns.memory import fresh_pages
 from shardwire.kernels.decode.skim import Level, skim
 from shardwire.kernels.decode.wire import REACH
 from shardwire.kernels.structs import array_of
@@ -25,10 +24,7 @@ _FIRST_READ, _LARGEST_READ = 1 << 10, 1 << 20
 
 def read_selected(selection: Selection, file: Any, size: int) -> Array:
     """The file's `size` bytes, each in its place. The gaps are pages that were never touched, and cost nothing."""
-    memory = mmap.mmap(-1, size + REACH, access=mmap.ACCESS_COPY)
-    if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        with contextlib.suppress(OSError):  # A system without huge pages.
-            memory.madvise(mmap.MADV_NOHUGEPAGE)
+    memory = fresh_pages(size + REACH)
     contents, plan = np.frombuffer(memory, np.uint8, size), Plan.of(selection)
     stack, base, target = array_of([Level(0, size)] * (MAX_DEPTH + 1)), address(contents), contents.data
     tables = plan.types_address, plan.fields_address, ctypes.addressof(stack)

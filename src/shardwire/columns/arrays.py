@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwire.columns.memory import new_array
+from shardwire.kernels import lists
 from shardwire.kernels.assumptions import ARRAY_DATA_OFFSET
-from shardwire.kernels.strings import gather_ranges
+from shardwire.kernels.strings import are_same_bytes
 
 Array = NDArray[Any]
 NO_ROW = -1
@@ -29,7 +31,8 @@ def address(array: Array) -> int:
 
 
 def offsets_of(lengths: Array) -> Array:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets = new_array(len(lengths) + 1, np.int64)
+    offsets[0] = 0
     np.cumsum(lengths, out=offsets[1:])
     return frozen(offsets)
 
@@ -112,9 +115,32 @@ def take_lists(values: Any, offsets: Array, rows: Rows) -> tuple[Any, Array]:
     taken = offsets_of(lengths)
     if type(values) is not np.ndarray:
         return take(values, ranges(starts, lengths, taken)), taken
-    result = np.empty(taken[-1], values.dtype)
-    gather_ranges(address(result), address(taken), address(values), address(starts), len(rows), values.itemsize)
-    return frozen(result), taken
+    return gathered(values, starts, lengths, taken), taken
+
+
+def gathered(values: Array, starts: Array, lengths: Array, offsets: Array) -> Array:
+    """Some ranges of an array, joined. `offsets` are those of the lengths."""
+    result = new_array(offsets[-1], values.dtype)
+    copy_ranges(result, offsets, values, starts, lengths)
+    return frozen(result)
+
+
+def copy_ranges(target: Array, places: Array, source: Array, starts: Array, lengths: Array) -> None:
+    """All are contiguous, and no range leaves its array."""
+    ranges = address(starts), address(lengths), len(lengths)
+    lists.copy_ranges(address(target), address(places), address(source), *ranges, source.itemsize)
+
+
+def offsets_among(flags: Array, offsets: Array) -> Array:
+    """The offsets of lists that keep only the values whose flag is set."""
+    flags, kept = np.ascontiguousarray(flags), new_array(len(offsets), np.int64)
+    lists.count_flags(address(kept), address(flags), address(offsets), len(offsets) - 1)
+    return frozen(kept)
+
+
+def are_same(one: Array, other: Array) -> bool:
+    """Bit for bit. Both are contiguous."""
+    return one.nbytes == other.nbytes and are_same_bytes(address(one), address(other), one.nbytes)
 
 
 def ranges(starts: Array, lengths: Array, offsets: Array) -> Array:
@@ -132,6 +158,16 @@ def take(values: Any, rows: Rows) -> Any:
     if isinstance(values, np.ma.MaskedArray):
         return masked_numbers(take(values.data, rows), np.ma.getmaskarray(values)[rows])
     return frozen(values[rows]) if isinstance(values, np.ndarray) else values._rows(rows)
+
+
+def compressed(values: Any, passes: Array) -> Any:
+    """The values, of an array or any column, whose flag is set."""
+    if type(values) is not np.ndarray:
+        return take(values, np.flatnonzero(passes))
+    passes, count = np.ascontiguousarray(passes), int(np.count_nonzero(passes))
+    kept = new_array(count + 1, values.dtype)
+    lists.keep_flagged(address(kept), address(values), address(passes), len(values), values.itemsize)
+    return frozen(kept[:count])
 
 
 def positions_in_lists(offsets: Array) -> Array:

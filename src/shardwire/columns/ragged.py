@@ -1,93 +1,47 @@
 """A list per row."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
+from shardwire.columns import elementwise
 from shardwire.columns.arrays import (
     Array,
     Rows,
+    are_same,
     cast,
     checked_offsets,
+    compressed,
     frozen,
     lengths_of,
-    masked_numbers,
+    offsets_among,
     offsets_of,
     row_number,
     selected_rows,
     take,
     take_lists,
 )
-from shardwire.columns.strings import MaskedStrings, Strings
+from shardwire.columns.differences import differences
+from shardwire.columns.distinct import distinct_lists
+from shardwire.columns.operators import Operators
+from shardwire.columns.strings import Strings
+from shardwire.columns.values import are_equal, as_numbers, gaps_of, identities, owned, type_for_both
 
 Values = TypeVar("Values", bound=Sized)
 _SHOWN = 4
-_ABSENT = "a list's elements cannot be masked or null, unless all values are one masked array of numbers"
 
 
-def _own(values: Any) -> Any:
-    """Columns are immutable already. Anything else is copied."""
-    if hasattr(values, "_rows"):
-        return values
-    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
-        return masked_numbers(_own(values.data), np.ma.getmaskarray(values).copy())
-    if np.ma.is_masked(values) or (hasattr(values, "is_null") and np.any(np.asarray(values.is_null()))):
-        raise ValueError(_ABSENT)
-    if isinstance(values, list | tuple):
-        return _of_items(values)
-    array = np.array(values, order="C")
-    if array.ndim != 1:
-        raise ValueError(f"values must be flat, not {array.ndim}-dimensional")
-    return frozen(array) if array.dtype.kind in "biuf" else _of_items(array.tolist())
-
-
-def _of_items(items: Sequence[Any]) -> Any:
-    kinds = set(map(type, items))
-    if kinds & {type(None), type(np.ma.masked)}:
-        raise ValueError(_ABSENT)
-    if any(issubclass(kind, str | bytes) for kind in kinds):
-        return Strings.from_list(items)
-    if not all(issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in kinds):
-        raise TypeError("values must be a batch, strings or numbers, and flat")
-    if len(kinds) == 1 and kinds != {int}:
-        return frozen(np.array(items))
-    plain = [item.item() if isinstance(item, np.generic) else item for item in items] if kinds - {int} else items
-    has_floats = any(issubclass(kind, float | np.floating) for kind in kinds)
-    for dtype in [np.float64] if has_floats else [np.int64, np.uint64]:
-        with contextlib.suppress(OverflowError):
-            array = np.array(plain, dtype)
-            if not has_floats or all(float(item) == item for item in plain if isinstance(item, int)):
-                return frozen(array)
-    raise TypeError("the numbers do not all fit one numpy type")
-
-
-def _as_numbers(values: Any) -> Array:
-    if not isinstance(values, np.ndarray):
-        raise TypeError(f"this needs lists of numbers, not of {type(values).__name__}")
-    return values
-
-
-def _gaps(values: Any) -> Array:
-    return values.mask if isinstance(values, MaskedStrings) else np.broadcast_to(np.ma.getmask(values), len(values))
-
-
-def _type_for_both(values: Array, fill: Any) -> Any:
-    fills = np.array([fill])
-    if values.dtype == object or fills.dtype.kind not in "biuf":
-        return object
-    for dtype in (values.dtype, np.int64, np.uint64, np.float64):
-        if not cast(fills, dtype)[1].any() and (dtype == values.dtype or not cast(values, dtype)[1].any()):
-            return dtype
-    raise ValueError(f"no numpy type holds both these {values.dtype} values and the fill {fill}: choose another")
-
-
-class Ragged(Generic[Values]):
+class Ragged(Operators, Generic[Values]):
     """Row i is `values[offsets[i]:offsets[i + 1]]`. The values are numbers, `Strings` or a `Batch`.
 
-    Those from `Batch.masked` have gaps, which the reductions skip.
+    Operators and numpy's ufuncs work on the values, and a flat array stands for an entry in each row. Those from
+    `Batch.masked` have gaps, which the reductions skip.
+
+    >>> lists = Ragged.from_lists([[3, -1, 5], [], [2]])
+    >>> (lists - lists.min()).to_list(), lists[lists >= 0].to_list()
+    ([[4, 0, 6], [], [0]], [[3, 5], [], [2]])
     """
 
     __slots__ = ("_offsets", "_values")
@@ -95,7 +49,7 @@ class Ragged(Generic[Values]):
     _offsets: Array
 
     def __init__(self, values: Values, offsets: Any) -> None:
-        self._values = _own(values)
+        self._values = owned(values)
         self._offsets = checked_offsets(offsets, len(self._values))
 
     @classmethod
@@ -111,9 +65,9 @@ class Ragged(Generic[Values]):
         for kind in set(map(type, rows)):
             if issubclass(kind, str | bytes) or not issubclass(kind, Sized):
                 raise TypeError(f"each row must be a list, not {kind.__name__}")
-        values = _own(list(chain.from_iterable(rows)))
+        values = owned(list(chain.from_iterable(rows)))
         if dtype is not None and np.dtype(dtype).kind in "biuf":
-            given = _as_numbers(values)
+            given = as_numbers(values)
             values, changed = cast(given, dtype)
             if given.dtype.kind == values.dtype.kind == "f":
                 changed &= np.isinf(values)
@@ -143,6 +97,10 @@ class Ragged(Generic[Values]):
         return np.diff(self._offsets)
 
     @property
+    def _is_filled(self) -> Array:
+        return self._offsets[1:] > self._offsets[:-1]
+
+    @property
     def parents(self) -> Array:
         """The row of each value."""
         return np.repeat(np.arange(len(self)), self.lengths)
@@ -159,36 +117,92 @@ class Ragged(Generic[Values]):
         return self._unchecked(*take_lists(self._values, self._offsets, rows))
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, Ragged):
+            return self._filtered(key)
+        if isinstance(key, str):
+            return self._field(key)
         row = row_number(key, len(self))
         if row is None:
             return self._rows(selected_rows(key, len(self)))
         return take(self._values, slice(*self._offsets[row : row + 2].tolist()))
 
+    def _filtered(self, mask: "Ragged[Any]") -> "Ragged[Values]":
+        if not isinstance(mask._values, np.ndarray) or mask._values.dtype.kind != "b":
+            raise TypeError("only a Ragged of bools selects elements: compare one to get such a mask")
+        elementwise.check_aligned(self._offsets, mask._offsets)
+        passes = np.ma.filled(mask._values, False)
+        return self._unchecked(compressed(self._values, passes), offsets_among(passes, self._offsets))
+
+    def _messages(self, purpose: str) -> Any:
+        if not hasattr(self._values, "type_name"):
+            raise TypeError(f"{purpose} needs lists of messages, not of {type(self._values).__name__}")
+        return self._values
+
+    def _field(self, path: str) -> "Ragged[Any]":
+        column = self._messages(f"the field {path!r}")[path]
+        if isinstance(column, Ragged):
+            return self._unchecked(column._values, frozen(column._offsets[self._offsets]))
+        return self._unchecked(column, self._offsets)
+
     def __iter__(self) -> Iterator[Values]:
         return map(self.__getitem__, range(len(self)))
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Ragged):
-            raise TypeError("a Ragged compares only with another: use .contains(x), or compare its .values")
-        if not np.array_equal(self._offsets, other._offsets):
-            return False
-        if not np.array_equal(_gaps(self._values), _gaps(other._values)):
-            return False
-        return bool(np.all(np.ma.filled(self._values == other._values, True)))
+    def _applied(self, ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+        operands = list(map(self._operand, inputs))
+        results = elementwise.applied(ufunc, operands, len(self._values), options)
+        lists = tuple(self._unchecked(result, self._offsets) for result in results)
+        return lists if ufunc.nout > 1 else lists[0]
 
-    __hash__ = None  # type: ignore[assignment]
+    def _operand(self, given: Any) -> Any:
+        if not isinstance(given, Ragged):
+            return elementwise.by_value(given, self._offsets)
+        elementwise.check_aligned(self._offsets, given._offsets)
+        return given._values
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError("a Ragged has no truth value: use .equals(other), .any(), .all() or len()")
+
+    def equals(self, other: object) -> bool:
+        """Whether another `Ragged` has the same lists, with the same gaps. NaN counts as equal to NaN."""
+        if not isinstance(other, Ragged):
+            return False
+        return are_same(self._offsets, other._offsets) and are_equal(self._values, other._values)
+
+    def factorize(self) -> tuple[Array, "Ragged[Values]"]:
+        """A code for each row, and the distinct lists in order of first appearance. Floats count by their bits."""
+        firsts, codes = distinct_lists(identities(self._values), self._offsets)
+        return codes, self._rows(firsts)
+
+    def lookup(self, key: Any) -> Any:
+        """For a map: each row's value at a key, as `Batch.masked` gives it, with a gap where the row has none."""
+        entries = self._messages("lookup")
+        if "key" not in entries or "value" not in entries:
+            raise TypeError(f"lookup needs a map, but {entries.type_name} has no key and value")
+        is_match = np.ma.filled((self["key"] == key).values, False)
+        matches_before = offsets_among(is_match, self._offsets)
+        has_key = matches_before[1:] > matches_before[:-1]
+        last_matches = np.flatnonzero(is_match)[matches_before[1:][has_key] - 1]
+        return entries._masked_among("value", last_matches, has_key)
+
+    def diff(self, prepend: Any = None, append: Any = None) -> "Ragged[Array]":
+        """The differences between neighbours in each row. Each end is a number, or one for each row.
+
+        >>> Ragged.from_lists([[2, 6], []]).diff(0, [10, 7]).to_list()
+        [[2, 4, 4], [7]]
+        """
+        return self._unchecked(*differences(as_numbers(self._values), self._offsets, prepend, append))
 
     def _without_gaps(self) -> "Ragged[Any]":
         if not isinstance(self._values, np.ma.MaskedArray):
             return self
-        kept_before = offsets_of(~_gaps(self._values))
-        return self._unchecked(self._values.compressed(), kept_before[self._offsets])
+        has_value = ~gaps_of(self._values)
+        return self._unchecked(compressed(self._values.data, has_value), offsets_among(has_value, self._offsets))
 
-    def _reduce(self, operation: np.ufunc, empty: int) -> np.ma.MaskedArray[Any, Any]:
+    def _reduce(self, operation: np.ufunc, empty: int, dtype: Any = None) -> np.ma.MaskedArray[Any, Any]:
         """Masked where a row has no values, with `empty` under the mask."""
         lists = self._without_gaps()
-        is_filled = lists.offsets[1:] > lists.offsets[:-1]
-        reduced = operation.reduceat(_as_numbers(lists.values), lists.offsets[:-1][is_filled])
+        is_filled = lists._is_filled
+        reduced = operation.reduceat(as_numbers(lists.values), lists.offsets[:-1][is_filled], dtype=dtype)
         result = np.full(len(self), empty, reduced.dtype)
         result[is_filled] = reduced
         return np.ma.MaskedArray(result, ~is_filled)
@@ -209,24 +223,44 @@ class Ragged(Generic[Values]):
         """Of each row; masked where it is empty."""
         return self._reduce(np.maximum, 0)
 
+    def mean(self) -> np.ma.MaskedArray[Any, Any]:
+        """Of each row, as float64; masked where it is empty."""
+        lists = self._without_gaps()
+        totals = lists._reduce(np.add, 0, np.float64)
+        return np.ma.MaskedArray(totals.data / np.maximum(lists.lengths, 1), totals.mask)
+
+    def _has(self, truth: bool) -> Array:
+        numbers = as_numbers(self._values)
+        truths = numbers.astype(bool, copy=False)
+        before = offsets_among(np.ma.filled(truths if truth else ~truths, False), self._offsets)
+        return before[1:] > before[:-1]
+
+    def any(self) -> Array:
+        """For each row, whether some value is true, or not 0."""
+        return self._has(True)
+
+    def all(self) -> Array:
+        """For each row, whether every value is true, or not 0. An empty row gives true."""
+        return ~self._has(False)
+
     def contains(self, value: Any) -> Array:
         """For each row, whether it has this value."""
         if np.ndim(value):
             raise TypeError("contains takes one value")
-        values = self._values if isinstance(self._values, Strings) else _as_numbers(self._values)
-        return np.asarray(self._unchecked(values == value, self._offsets)._reduce(np.logical_or, False))
+        values = self._values if isinstance(self._values, Strings) else as_numbers(self._values)
+        return self._unchecked(values == value, self._offsets).any()
 
     def to_padded(self, fill: Any = 0) -> Array:
         """A matrix as wide as the longest row. `fill` also stands in gaps, and widens the type if it needs that."""
-        values = self._values.to_numpy() if isinstance(self._values, Strings) else _as_numbers(self._values)
-        lengths, has_value = self.lengths, ~_gaps(self._values)
+        values = self._values.to_numpy() if isinstance(self._values, Strings) else as_numbers(self._values)
+        lengths, has_value = self.lengths, ~gaps_of(self._values)
         is_filled = np.arange(lengths.max(initial=0)) < lengths[:, None]
         if not has_value.all():
             is_filled[is_filled.copy()] = has_value
             values = values[has_value]
         values, is_masked = np.asarray(values), fill is np.ma.masked
         fill = 0 if is_masked else fill
-        padded = np.full(is_filled.shape, fill, _type_for_both(values, fill))
+        padded = np.full(is_filled.shape, fill, type_for_both(values, fill))
         padded[is_filled] = values
         return np.ma.MaskedArray(padded, ~is_filled) if is_masked else padded
 

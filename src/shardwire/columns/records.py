@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwire.columns.arrays import Array, Rows, frozen, offsets_of, take
+from shardwire.columns.memory import zeros
 from shardwire.columns.ragged import Ragged
 from shardwire.columns.strings import Strings
 from shardwire.schema import FieldSchema, Selection
@@ -40,7 +41,7 @@ class Records:
         return sum(part.nbytes for stored in self.columns.values() for part in stored if part is not None)
 
     def get(self, field: FieldSchema) -> Stored:
-        """The field's column, made up if it never occurs. Pages of zeros cost nothing until read."""
+        """The field's column, made up if it never occurs."""
         if field.name in self.columns:
             return self.columns[field.name]
         length = 0 if field.repeated or field.is_message else self.length
@@ -48,13 +49,13 @@ class Records:
         if field.is_message:
             values = Records(self.selection.child(field), 0, {})
         elif field.is_number:
-            values = _zeros(length, field.dtype)
+            values = zeros(length, field.dtype)
         else:
-            values = Strings._unchecked(_zeros(0, np.uint8), _zeros(length + 1, np.int64), field.kind == "string")
+            values = Strings._unchecked(zeros(0, np.uint8), zeros(length + 1, np.int64), field.kind == "string")
         if field.repeated or field.is_message:
-            return Stored(Ragged._unchecked(values, _zeros(self.length + 1, np.int64)))
+            return Stored(Ragged._unchecked(values, zeros(self.length + 1, np.int64)))
         has_mask = field.tracks_presence and not self.selection.schema.is_map_entry
-        return Stored(values, _zeros(length, bool) if has_mask else None)
+        return Stored(values, zeros(length, bool) if has_mask else None)
 
     def has(self, field: FieldSchema) -> Array:
         values, present = self.get(field)
@@ -62,14 +63,17 @@ class Records:
             return present
         if self.selection.schema.is_map_entry and field.tracks_presence:
             return frozen(np.ones(self.length, bool))
-        # By its bits, a negative zero is not zero.
-        return frozen(values.view(f"u{values.itemsize}") != 0 if isinstance(values, np.ndarray) else values.lengths > 0)
+        if field.name not in self.columns:
+            return zeros(self.length, bool)
+        if isinstance(values, np.ndarray):
+            return frozen(values.view(f"u{values.itemsize}") != 0)  # By its bits, a negative zero is not zero.
+        return frozen(values.offsets[1:] > values.offsets[:-1])
 
     def read(self, field: FieldSchema) -> Any:
         """The field as users see it: defaults where absent, and a singular message's row for every row."""
         values, present = self.get(field)
         if field.is_message and not field.repeated:
-            return spread(values.values, values.lengths > 0)
+            return spread(values.values, values._is_filled)
         if field.declared_default is None or present is None:
             return values
         if field.is_number:
@@ -100,10 +104,6 @@ class Records:
             for name, (values, present) in self.columns.items()
         }
         return Records(self.selection, rows.stop - rows.start if isinstance(rows, slice) else len(rows), columns)
-
-
-def _zeros(count: int, dtype: Any) -> Array:
-    return frozen(np.zeros(count, dtype))
 
 
 def _restore(selection: Selection, length: int, columns: dict[str, Stored]) -> Records:

@@ -9,18 +9,20 @@ from shardwire.columns.arrays import (
     Array,
     Rows,
     address,
+    are_same,
     bitmap_of,
     checked_offsets,
     frozen,
     lengths_of,
     offsets_of,
     row_number,
-    rows_holding,
     selected_rows,
     take,
     take_lists,
 )
-from shardwire.kernels.strings import append_strings, first_not_utf8
+from shardwire.columns.distinct import are_among, distinct_rows
+from shardwire.columns.memory import new_array
+from shardwire.kernels.strings import append_strings, compare_rows, first_not_utf8
 
 _SHOWN, _SHOWN_LENGTH = 6, 60
 
@@ -108,6 +110,15 @@ class ByteRows:
         """Text that is not UTF-8 comes as `bytes`."""
         return self._items(0, len(self))
 
+    def factorize(self) -> tuple[Array, Self]:
+        """A code for each row, and the distinct rows in order of first appearance: `distinct[codes]` is this column."""
+        firsts, codes = distinct_rows(self, self._salts())
+        return codes, self._rows(firsts)
+
+    def _salts(self) -> Array | None:
+        """What tells rows apart beside their bytes."""
+        return None
+
     def _first_not_utf8(self) -> int | None:
         row = first_not_utf8(address(self._data), address(self._offsets), len(self))
         return None if row < 0 else row
@@ -159,7 +170,7 @@ class Payloads(ByteRows, Sequence[bytes]):
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Payloads):
-            return np.array_equal(self._offsets, other._offsets) and np.array_equal(self._data, other._data)
+            return are_same(self._offsets, other._offsets) and are_same(self._data, other._data)
         return self.to_list() == other if isinstance(other, list) else NotImplemented
 
 
@@ -177,18 +188,20 @@ class Strings(ByteRows):
 
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
         if isinstance(other, str | bytes):
-            return self.isin([other])
+            return self._compared(Strings.from_list([other]), step=0)
         if not isinstance(other, Iterable):
             raise TypeError(f"strings compare with str, bytes or one of those per row, not {type(other).__name__}")
         strings = other if isinstance(other, Strings) else Strings.from_list(other)
         if len(strings) != len(self):
             raise ValueError(f"cannot compare {len(self)} strings with {len(strings)}")
-        equal: Array = self.lengths == strings.lengths
-        rows = np.flatnonzero(equal)
-        ours, theirs = self._rows(rows), strings._rows(rows)
-        differences = np.flatnonzero(ours._data != theirs._data)
-        equal[rows[rows_holding(ours._offsets, differences)]] = False
+        equal = self._compared(strings, step=1)
         return np.ma.MaskedArray(equal, strings.mask) if isinstance(strings, MaskedStrings) else equal
+
+    def _compared(self, other: "Strings", step: int) -> Array:
+        equal = new_array(len(self), bool)
+        ours, theirs = ((address(side._data), address(side._offsets)) for side in (self, other))
+        compare_rows(address(equal), *ours, *theirs, step, len(self))
+        return equal
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
         return ~(self == other)
@@ -197,15 +210,7 @@ class Strings(ByteRows):
         """For each row, whether it is one of these."""
         if isinstance(choices, str | bytes):
             raise TypeError("isin takes several strings: use == for one")
-        wanted = Strings.from_list(choices)
-        lengths, wanted_lengths = self.lengths, wanted.lengths
-        found = np.zeros(len(self), bool)
-        for length in np.unique(wanted_lengths).tolist():
-            rows = np.flatnonzero(lengths == length)
-            candidates = wanted._rows(np.flatnonzero(wanted_lengths == length))._data
-            kind = f"S{length}"
-            found[rows] = length == 0 or np.isin(self._rows(rows)._data.view(kind), candidates.view(kind))
-        return found
+        return are_among(self, Strings.from_list(choices))
 
 
 class MaskedStrings(Strings):
@@ -235,6 +240,9 @@ class MaskedStrings(Strings):
 
     def _rows(self, rows: Rows) -> Self:
         return self.of(self.unmasked._rows(rows), take(self._mask, rows))
+
+    def _salts(self) -> Array:
+        return self._mask
 
     def _items(self, first: int, count: int) -> list[Any]:
         items = np.fromiter(super()._items(first, count), object, count)

@@ -27,6 +27,9 @@ from shardwire.sources.signatures import Signature
 
 PROTO_SUFFIXES = (".pb", ".binpb")
 
+# What some messages add to `extract`'s table. It takes the field that holds them, them, and their places in its lists.
+Labels = Callable[[str, Records, Array], dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Options:
@@ -146,6 +149,4 @@ class Format:
     summarize: Callable[[Callable[[str], pl.DataFrame]], str] | None = None  # all its models in a line, from the tables
     phase_in_name: str | None = None  # a pattern, if the format has phases. A list of models leaves it out.
     advice: str = ""  # for a user who has given no model
-    labels: Callable[[Records, Array], dict[str, pl.Series]] | None = (
-        None  # what these messages add to `extract`'s table
-    )
+    labels: Labels | None = None

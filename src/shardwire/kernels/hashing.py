@@ -2,6 +2,7 @@
 
 from shardwire.kernels.jit import inline
 from shardwire.kernels.machine import high_product, load_byte, load_word, shift_right
+from shardwire.kernels.structs import Int32s, Int64s, view
 
 
 @inline
@@ -27,16 +28,18 @@ def _fold(one: int, other: int) -> int:
 @inline
 def is_equal(one: int, other: int, size: int) -> bool:
     difference = _last_word(one, size) ^ _last_word(other, size)
-    for offset in range(0, size - 8, 8):
-        difference |= load_word(one + offset) ^ load_word(other + offset)
+    for word in range((size - 1) >> 3):
+        difference |= view(Int64s, one)[word] ^ view(Int64s, other)[word]
     return difference == 0
 
 
 @inline
 def _last_word(address: int, size: int) -> int:
+    """Holds all of up to eight bytes, and reads none beside them."""
     if size >= 8:
         return load_word(address + size - 8)
-    word = 0
-    for offset in range(size):
-        word = word << 8 | load_byte(address + offset)
-    return word
+    if size >= 4:
+        return (view(Int32s, address)[0] << 32) ^ view(Int32s, address + size - 4)[0]
+    if size == 0:
+        return 0
+    return (load_byte(address) << 16) | (load_byte(address + (size >> 1)) << 8) | load_byte(address + size - 1)

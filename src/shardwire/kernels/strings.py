@@ -1,11 +1,12 @@
 """Loops over a column of strings, given as the addresses of its bytes and its int64 offsets."""
 
 from shardwire.kernels import cpython
-from shardwire.kernels.hashing import hash_bytes, is_equal, mix
+from shardwire.kernels.hashing import is_equal
 from shardwire.kernels.jit import inline, kernel, kernel_with_gil
-from shardwire.kernels.machine import copy
-from shardwire.kernels.structs import Int64s, view
+from shardwire.kernels.structs import Bytes, Int64s, view
 from shardwire.kernels.utf8 import are_all_utf8, is_utf8
+
+_COMPARED_AT_ONCE = 1 << 14
 
 
 @inline
@@ -41,28 +42,19 @@ def first_not_utf8(data: int, offsets: int, count: int) -> int:
 
 
 @kernel
-def gather_ranges(target: int, offsets: int, source: int, starts: int, count: int, width: int) -> None:
-    """Fills each row of the target with the items that begin at that row's start in the source."""
-    ends, firsts = view(Int64s, offsets), view(Int64s, starts)
+def compare_rows(equal: int, data: int, offsets: int, other: int, other_offsets: int, step: int, count: int) -> None:
+    """Sets a byte for each row. With a `step` of 0, all are held against the other column's first."""
+    ends, other_ends = view(Int64s, offsets), view(Int64s, other_offsets)
     for row in range(count):
-        copy(target + width * ends[row], source + width * firsts[row], width * (ends[row + 1] - ends[row]))
+        start, other_start = ends[row], other_ends[step * row]
+        size = ends[row + 1] - start
+        is_as_long = size == other_ends[step * row + 1] - other_start
+        view(Bytes, equal)[row] = is_as_long and is_equal(data + start, other + other_start, size)
 
 
 @kernel
-def find_firsts(firsts: int, data: int, offsets: int, salts: int, count: int, slots: int, mask: int) -> None:
-    """For each row, the first row with the same salt and bytes. `slots` is `mask + 1` int64 zeros."""
-    ends, salt, table = view(Int64s, offsets), view(Int64s, salts), view(Int64s, slots)
-    for row in range(count):  # Apart from the look-ups, which then wait for memory several at a time.
-        view(Int64s, firsts)[row] = hash_bytes(slots + mix(salt[row]), data + ends[row], ends[row + 1] - ends[row])
-    for row in range(count):
-        address, size, hashed = data + ends[row], ends[row + 1] - ends[row], view(Int64s, firsts)[row]
-        slot, first = hashed & mask, row
-        while table[slot]:  # holds the hash's high bits, and a row counted from 1
-            other = (table[slot] & mask) - 1
-            is_alike = (table[slot] ^ hashed) & ~mask == 0 and salt[other] == salt[row]
-            if is_alike and ends[other + 1] - ends[other] == size and is_equal(data + ends[other], address, size):
-                first = other
-                break
-            slot = (slot + 1) & mask
-        table[slot] = hashed & ~mask | first + 1
-        view(Int64s, firsts)[row] = first
+def are_same_bytes(one: int, other: int, size: int) -> bool:
+    for start in range(0, size, _COMPARED_AT_ONCE):
+        if not is_equal(one + start, other + start, min(_COMPARED_AT_ONCE, size - start)):
+            return False
+    return True

@@ -6,6 +6,7 @@ from shardwire.kernels.structs import Int32, Int32s, Int64s, Struct
 
 MAX_DEPTH = 100
 MAX_VARINT = 10  # bytes
+FIXED_PREFIX = 4  # the bytes of a frame's length, where that is no varint
 MAX_MESSAGE_SIZE = 2**31 - 1
 
 # Wire types.
@@ -30,7 +31,8 @@ SIGNED, UNSIGNED, ZIGZAG, BOOL, FLOAT, TEXT, BYTES, UNKNOWN, MESSAGE = range(9)
     TOO_DEEP,
     PARTIAL_ELEMENT,
     BAD_UTF8,
-) = range(14)
+    BAD_HEADER,
+) = range(15)
 
 NONE = -1
 

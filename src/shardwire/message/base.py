@@ -4,14 +4,18 @@ A field may be named like one of these methods, and then hides it on instances. 
 never call each other through `self`.
 """
 
+import copyreg
+import itertools
 import reprlib
+import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self, dataclass_transform
 
 from shardwire.codec.errors import EncodeError
 from shardwire.codec.frames import read_frame
 from shardwire.codec.plan import Plan
-from shardwire.message import merging
+from shardwire.files import PathLike
+from shardwire.message import google, merging
 from shardwire.message.bridge import Bridge
 from shardwire.message.declare import Declaration, install
 from shardwire.message.values import (
@@ -24,6 +28,7 @@ from shardwire.message.values import (
     type_text,
 )
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection, schema_of
+from shardwire.schema.loading import load_schema
 
 Bytes = bytes | bytearray | memoryview
 
@@ -70,6 +75,15 @@ class Message:
     def has(self, name: str) -> bool:
         """Whether the field would be written. A list is set if it has elements."""
         return is_set(self.__schema__.field(name), self.__dict__.get(name))
+
+    def which_oneof(self, name: str) -> str | None:
+        """The name of the member of a oneof that is set, if any is."""
+        schema = self.__schema__
+        members = [field.name for field in schema.fields.values() if field.declared_oneof == name]
+        if not members or name is None:
+            known = dict.fromkeys(field.declared_oneof for field in schema.fields.values() if field.declared_oneof)
+            raise ValueError(f"{schema.name} has no oneof {name!r}; it has {', '.join(known) or 'none'}")
+        return next((member for member in members if member in self.__dict__), None)
 
     def clear(self, name: str | None = None) -> None:
         """Clears one field, or everything."""
@@ -172,6 +186,33 @@ class Message:
             raise TypeError(f"{cls.__schema__.short_name} is made from a dict, not from {type(fields).__name__}")
         return cls(**{name: _from_plain(cls.__schema__, name, value) for name, value in fields.items()})
 
+    def to_protobuf(self, cls: Any = None) -> Any:
+        """As a message of Google's protobuf. `cls` may be any of its classes for a type of this name."""
+        return google.as_protobuf(self.__schema__, _wire_bytes(self), cls)
+
+    @classmethod
+    def from_protobuf(cls, message: Any) -> Self:
+        """From a message of Google's protobuf, whose type has this name."""
+        return cls.decode(google.bytes_of_protobuf(cls.__schema__, message))
+
+    def to_json(self, **options: Any) -> str:
+        """In ProtoJSON, which has no unknown fields. The options are those of Google's `MessageToJson`."""
+        return google.written("json", self.__schema__, _wire_bytes(self), options)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, **options: Any) -> Self:
+        """The options are those of Google's `json_format.Parse`. Bad text is a `ValueError`."""
+        return cls.decode(google.parsed("json", cls.__schema__, text, options))
+
+    def to_text(self, **options: Any) -> str:
+        """In the text format, without unknown fields. The options are those of Google's `MessageToString`."""
+        return google.written("text", self.__schema__, _wire_bytes(self), options)
+
+    @classmethod
+    def from_text(cls, text: str | bytes, **options: Any) -> Self:
+        """The options are those of Google's `text_format.Parse`. Bad text is a `ValueError`."""
+        return cls.decode(google.parsed("text", cls.__schema__, text, options))
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Message):
             return NotImplemented
@@ -186,6 +227,10 @@ class Message:
     def __reduce__(self) -> tuple[Any, ...]:
         schema = self.__schema__
         return _unpickled, (schema if type(self) is schema.message_class else type(self),), self.__dict__
+
+
+def _wire_bytes(message: Message) -> bytes:
+    return bridge_of(message.__schema__).encode(message, False, False, check_required=False)
 
 
 def _unpickled(kind: Schema | type) -> Any:
@@ -224,16 +269,51 @@ def _from_plain(schema: Schema, name: str, value: Any) -> Any:
     return transformed(field, value, lambda item: item if isinstance(item, Message) else nested.from_dict(item))
 
 
+class _Loaded(type):
+    """The type of a class that is made from a descriptor. It pickles with that descriptor."""
+
+    def __repr__(cls) -> str:
+        return f"<class {schema_of(cls).name!r}>" if _is_loaded(cls) else super().__repr__()
+
+
+def _is_loaded(cls: type) -> bool:
+    """A user's subclass is not."""
+    return schema_of(cls).message_class is cls
+
+
+def _portable(cls: type) -> Any:
+    return (class_of, (schema_of(cls),)) if _is_loaded(cls) else cls.__qualname__
+
+
+copyreg.pickle(_Loaded, _portable)
+
+# cloudpickle, which Dask and polars use, copies a class piece by piece unless it finds it under its qualified name.
+_loaded_classes = types.SimpleNamespace()
+_class_numbers = itertools.count()
+
+
 def class_of(schema: Schema) -> type[Message]:
     if schema.message_class is None:
-        install(type(schema.short_name, (Message,), {"__module__": __name__}), schema, dict(vars(Message)))
+        key = f"{schema.short_name}_{next(_class_numbers)}"
+        made = _Loaded(
+            schema.short_name, (Message,), {"__module__": __name__, "__qualname__": f"_loaded_classes.{key}"}
+        )
+        setattr(_loaded_classes, key, made)
+        install(made, schema, dict(vars(Message)))
     cls: type[Message] = schema.message_class
     return cls
 
 
-def message_type(kind: Any) -> type[Any]:
-    """Our class for a class or `Descriptor` of Google's protobuf."""
-    return class_of(schema_of(kind))
+def message_type(kind: Any, descriptors: PathLike | bytes | None = None) -> type[Any]:
+    """Our class for a class or `Descriptor` of Google's protobuf, or for a full name such as `shop.Order`.
+
+    A name needs `descriptors`: the path of a `.proto` file, or a descriptor set as a path or bytes.
+    """
+    if descriptors is None:
+        return class_of(schema_of(kind))
+    if not isinstance(kind, str):
+        raise TypeError(f"with descriptors, a type is given by its full name, not as {kind!r}")
+    return class_of(load_schema(kind, descriptors))
 
 
 _BRIDGES: dict[Schema | Selection, Bridge] = {}

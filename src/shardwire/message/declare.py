@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, schema_of
+from shardwire.schema import UNKNOWN_FIELDS, EnumSchema, FieldSchema, Schema, schema_of
 
 # A scalar type's name, an open enum, a message class, or a function that returns one defined later.
 Kind = str | type | Callable[[], type]
@@ -22,8 +22,8 @@ class Declaration(NamedTuple):
 
     def resolve(self, name: str, is_proto3: bool) -> FieldSchema:
         given = self.kind
-        is_enum = isinstance(given, enum.EnumType)
-        kind = given if isinstance(given, str) else "enum" if is_enum else "message"
+        names = _enum_schema(given) if isinstance(given, enum.EnumType) else None
+        kind = given if isinstance(given, str) else "enum" if names else "message"
 
         def find_message() -> Schema:
             return schema_of(given if isinstance(given, type | str) else given())
@@ -37,8 +37,14 @@ class Declaration(NamedTuple):
             tracks_presence=not self.is_repeated and (not is_proto3 or kind == "message" or self.oneof is not None),
             checks_utf8=is_proto3 and kind == "string",
             oneof=self.oneof,
+            declared_oneof=self.oneof,
+            enum=names,
             find_message=find_message if kind == "message" else None,
         )
+
+
+def _enum_schema(kind: Any) -> EnumSchema:
+    return EnumSchema(kind.__name__, {name: member.value for name, member in kind.__members__.items()})
 
 
 def field(number: int, kind: Kind, *, oneof: str | None = None) -> Any:

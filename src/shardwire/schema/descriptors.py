@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from shardwire.schema.model import FieldSchema, Schema
+from shardwire.extras import require
+from shardwire.schema.model import EnumSchema, FieldSchema, Schema
 
 _TYPE_NAMES = (
     "double float int64 uint64 int32 fixed64 fixed32 bool string group message bytes uint32 enum "
@@ -33,7 +34,8 @@ def schema_of(message_type: Any) -> Schema:
     if not hasattr(message_type, "fields_by_number"):
         is_name = isinstance(message_type, type | str)
         given = repr(message_type) if is_name else f"a {type(message_type).__name__}: the type comes first"
-        raise TypeError(f"expected a message class or a protobuf Descriptor, not {given}")
+        advice = ": message_type(name, descriptors=...) loads a type by name" if isinstance(message_type, str) else ""
+        raise TypeError(f"expected a message class or a protobuf Descriptor, not {given}{advice}")
     if message_type not in _BY_DESCRIPTOR:
         definition = message_type.full_name, _files(message_type.file)
         _BY_DESCRIPTOR[message_type] = _BY_DEFINITION.setdefault(definition, _convert(message_type))
@@ -68,10 +70,17 @@ def _convert_field(field: Any) -> FieldSchema:
         required=is_required,
         checks_utf8=kind == "string" and _verifies_utf8(field),
         oneof=oneof.name if oneof and len(oneof.fields) > 1 else None,
+        declared_oneof=oneof.name if oneof else None,
+        enum=_convert_enum(field.enum_type) if kind == "enum" else None,
         declared_default=None if is_zero else default,
         closed_enum=tuple(sorted({value.number for value in field.enum_type.values})) if is_closed else (),
         find_message=partial(schema_of, field.message_type) if field.message_type else None,
     )
+
+
+@cache
+def _convert_enum(enum: Any) -> EnumSchema:
+    return EnumSchema(enum.full_name, {value.name: value.number for value in enum.values})
 
 
 def _verifies_utf8(field: Any) -> bool:
@@ -94,12 +103,16 @@ def _files(file: Any) -> tuple[bytes, ...]:
 
 def _restore(name: str, files: tuple[bytes, ...], *unused: object) -> Schema:
     """Pickles of version 1 pass a third argument."""
-    return _BY_DEFINITION.get((name, files)) or schema_of(_pool(files).FindMessageTypeByName(name))
+    return _BY_DEFINITION.get((name, files)) or schema_of(pool_of(files).FindMessageTypeByName(name))
 
 
 @cache
-def _pool(files: tuple[bytes, ...]) -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
+def pool_of(files: tuple[bytes, ...]) -> Any:
+    """Each file must come after those that it imports."""
+    descriptor_pb2, descriptor_pool = (
+        require("google.protobuf.descriptor_pb2"),
+        require("google.protobuf.descriptor_pool"),
+    )
 
     with contextlib.suppress(KeyError):
         name = descriptor_pb2.FileDescriptorProto.FromString(files[-1]).name

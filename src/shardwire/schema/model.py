@@ -1,7 +1,7 @@
 """Message types and their fields, with every feature of syntax and edition already resolved."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,12 @@ NUMBER_DTYPES: dict[str, np.dtype[Any]] = {
 
 
 @dataclass(frozen=True, eq=False)
+class EnumSchema:
+    name: str
+    numbers: Mapping[str, int]  # by name, as declared. Of several names for a number, the first is its own.
+
+
+@dataclass(frozen=True, eq=False)
 class FieldSchema:
     name: str
     number: int
@@ -33,8 +39,10 @@ class FieldSchema:
     tracks_presence: bool = False
     required: bool = False
     checks_utf8: bool = False
-    oneof: str | None = None
+    oneof: str | None = None  # only if it has other members
+    declared_oneof: str | None = None
     declared_default: Any = None  # only if it is not zero or empty
+    enum: EnumSchema | None = None
     closed_enum: tuple[int, ...] = ()
     find_message: Callable[[], "Schema"] | None = None  # deferred, as types may be recursive
 

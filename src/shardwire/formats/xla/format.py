@@ -1,5 +1,7 @@
 """XLA, declared."""
 
+from typing import Any
+
 import polars as pl
 
 from shardwire.columns import Records
@@ -28,9 +30,19 @@ def _totals(models: HloModels) -> pl.DataFrame:
     )
 
 
-def _labels(messages: Records, positions: Array) -> dict[str, pl.Series]:
-    is_instruction = messages.selection.schema.name == "xla.HloInstructionProto"
-    return {"node": text_column(messages, "name")} if is_instruction else {}
+def _labels(field: str, messages: Records, positions: Array) -> dict[str, Any]:
+    scope = pl.col("scope")
+    match messages.selection.schema.name:
+        case "xla.HloInstructionProto":
+            return {"node": text_column(messages, "name")}
+        case "xla.HloComputationProto":
+            return {
+                "scope": pl.concat_str(scope, pl.lit(text_column(messages, "name")), separator="/", ignore_nulls=True)
+            }
+        case "xla.OriginalValueRecoveryTableProto.Entry":  # It holds a module of its own.
+            step = pl.format("recovery[{}]", pl.lit(pl.Series(positions)))
+            return {"scope": pl.concat_str(scope, step, separator="/", ignore_nulls=True)}
+    return {}
 
 
 XLA = Format(

@@ -8,10 +8,20 @@ from shardwire.kernels.assumptions import SHORT_COPY
 from shardwire.kernels.jit import inline, kernel_with_gil
 from shardwire.kernels.machine import copy, copy_32, load_byte
 from shardwire.kernels.structs import Int32s, Int64s, view
-from shardwire.kernels.tables import MAX_MESSAGE_SIZE, MAX_VARINT, NULL_ROW, TOO_LARGE, Job
+from shardwire.kernels.tables import (
+    BAD_HEADER,
+    FIXED_PREFIX,
+    MAX_MESSAGE_SIZE,
+    MAX_VARINT,
+    NONE,
+    NULL_ROW,
+    TOO_LARGE,
+    Job,
+)
 
 MAX_ROWS = 1 << 15
 MAX_BLOCK_SIZE = 1 << 20  # the largest budget
+_MAGIC_AND_ID = 5  # bytes
 
 
 @inline
@@ -116,7 +126,7 @@ def load_list(address: int, budget: int, payloads: int, first: int, count: int, 
 
 
 @kernel_with_gil
-def load_frames(address: int, budget: int, data: int, size: int) -> tuple[int, int, int]:
+def load_frames(address: int, budget: int, data: int, size: int, is_fixed: bool) -> tuple[int, int, int]:
     """Reads length-delimited frames in place.
 
     Returns the bytes taken and, for the frame that follows, the sizes of its prefix and its
@@ -127,7 +137,9 @@ def load_frames(address: int, budget: int, data: int, size: int) -> tuple[int, i
     prefix = length = 0
     while taken < size and rows < MAX_ROWS:
         prefix, length = 1, load_byte(data + taken)
-        if length >= 0x80:
+        if is_fixed:
+            prefix, length = _fixed_prefix(data + taken, size - taken)
+        elif length >= 0x80:
             prefix, length = _long_prefix(data + taken, size - taken)
         stop = taken + prefix + length
         if prefix <= 0 or stop > size or (rows and stop > budget):
@@ -148,6 +160,44 @@ def load_frames(address: int, budget: int, data: int, size: int) -> tuple[int, i
 def read_prefix(some_bytes: int) -> tuple[int, int]:
     """The sizes of a frame's prefix and contents, as in `load_frames`."""
     return _long_prefix(cpython.contents_of(some_bytes), cpython.size_of(some_bytes))
+
+
+@kernel_with_gil
+def step_over_headers(address: int) -> None:
+    """Moves each row's start past Confluent's header, or refuses the row."""
+    job = view(Job, address)
+    for row in range(job.row_count):
+        at, end = job.rows[row].at, job.rows[row].end
+        size = _header_size(job.base + at, end - at) if at >= 0 else 0
+        if size == NONE:
+            _refuse(job, row, end, BAD_HEADER)
+        else:
+            job.rows[row].at = at + size
+
+
+@inline
+def _header_size(address: int, available: int) -> int:
+    """A zero byte and the schema's id. Then the count of the type's indexes, and those, all as zigzag varints."""
+    if available <= _MAGIC_AND_ID or load_byte(address) != 0:
+        return NONE
+    size, varints_left = _MAGIC_AND_ID, 1
+    while varints_left:
+        width, zigzag = _long_prefix(address + size, available - size)
+        if width <= 0 or zigzag & 1:
+            return NONE
+        varints_left = zigzag >> 1 if size == _MAGIC_AND_ID else varints_left - 1
+        size += width
+    return size
+
+
+@inline
+def _fixed_prefix(address: int, available: int) -> tuple[int, int]:
+    if available < FIXED_PREFIX:
+        return 0, 0
+    length = 0
+    for index in range(FIXED_PREFIX):
+        length = (length << 8) | load_byte(address + index)
+    return (FIXED_PREFIX, length) if length <= MAX_MESSAGE_SIZE else (-1, 0)
 
 
 @inline

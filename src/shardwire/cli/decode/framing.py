@@ -10,10 +10,12 @@ import numpy as np
 from shardwire.batch.core import Batch
 from shardwire.batch.functions import decode
 from shardwire.batch.streams import read_delimited
+from shardwire.codec.decoding import Header
+from shardwire.codec.frames import Framing
 from shardwire.schema import FieldSchema, Schema, schema_of
 
 _FRAMES_TO_TRUST = 8  # This many good messages in a row are no accident, whatever follows them.
-_ADVICE = "give --single or --delimited to say what its framing is"
+_ADVICE = "give --single, --delimited or --framing to say what its framing is"
 _TAGS_TO_CHECK = 1024
 _VARINT, _FIXED64, _LENGTH, _GROUP, _FIXED32 = 0, 1, 2, 3, 5  # wire types
 _FIXED_WIRES = {
@@ -29,12 +31,14 @@ class _Fit(enum.IntEnum):
     EXACT = 2
 
 
-def is_stream(kind: Any, head: bytes, is_whole: bool) -> bool:
+def is_stream(kind: Any, head: bytes, is_whole: bool, header: Header = None) -> bool:
     """Reads the start of a file both ways. A `ValueError` unless one way clearly fits better."""
+    if header:
+        return _is_stream_with_headers(kind, head, is_whole, header)
     if head.startswith(b"\0"):  # As a stream it would start with empty messages, which any bytes of 0 read as.
         raise ValueError(
-            "it starts with a zero byte, as four-byte lengths, gRPC's framing and Confluent's header do; "
-            "if it is a stream with varint lengths, give --delimited"
+            "it starts with a zero byte: give --framing fixed32 for four-byte lengths, --header confluent for a record "
+            "from Kafka, or --delimited for a stream with varint lengths"
         )
     schema = schema_of(kind)
     frames = read_delimited(kind, head, on_error="mask")
@@ -56,6 +60,16 @@ def is_stream(kind: Any, head: bytes, is_whole: bool) -> bool:
         raise ValueError(f"it reads both as one message and as a stream: {_ADVICE}")
     cause = f" (as one message, {message.errors[0].detail})" if message.errors else ""
     raise ValueError(f"it reads well neither as one {message.type_name} nor as a stream of them{cause}: {_ADVICE}")
+
+
+def _is_stream_with_headers(kind: Any, head: bytes, is_whole: bool, header: Header) -> bool:
+    """A header starts with a zero byte, which no varint length before it can. A four-byte length does, too."""
+    framing: Framing = "fixed32" if head.startswith(b"\0") else "varint"
+    frames = read_delimited(kind, head, on_error="mask", framing=framing, header=header)
+    fits_as_stream = _stream_fit(frames if is_whole else frames[:-1]) is not _Fit.NONE
+    if fits_as_stream and framing == "fixed32":
+        raise ValueError("it reads as a stream with four-byte lengths: give --framing fixed32, or --single")
+    return fits_as_stream
 
 
 def _stream_fit(frames: Batch) -> _Fit:
