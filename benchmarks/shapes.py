@@ -63,6 +63,13 @@ def _unknown(rng):
     )
 
 
+def _unknown_between(rng):
+    """Numbers 5 and up are unknown, and stand after the name and after the devices."""
+    spec = WORKLOADS["spec"](rng)
+    name, *rest = (type(spec)(**{field.name: value}).SerializeToString() for field, value in spec.ListFields())
+    return name + tag(9, 0) + varint(int(rng.integers(1000))) + rest[0] + delimited(30, b"note") + b"".join(rest[1:])
+
+
 def _wide(rng):
     values = [int(rng.integers(1, 9999)), "text", 1.5, True, -7]
     return Wide(**{f"f{number}": values[number % 5] for number in rng.choice(100, 5) + 1})
@@ -93,6 +100,7 @@ SHAPES = {
     "fields in reverse": _reordered(lambda rng, parts: parts[::-1]),
     "fields shuffled": _reordered(lambda rng, parts: [parts[index] for index in rng.permutation(len(parts))]),
     "unknown fields": (onnx.ShardingSpecProto, _unknown),
+    "unknown fields between": (onnx.ShardingSpecProto, _unknown_between),
     "5 of 100 fields": (Wide, _wide),
     "10 to 20 levels": (Deep, _deep),
     "floats": (Lists, lambda rng: Lists(floats=rng.random(rng.integers(64)).tolist())),

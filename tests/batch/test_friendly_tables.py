@@ -5,7 +5,10 @@ import io
 import itertools
 import random
 
+import duckdb
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -130,3 +133,42 @@ def test_built_in_enums_and_explode():
     ]
     delays = shop.decoded([Theirs(delays=[{"seconds": 2}])]).explode("delays", well_known=True)
     assert delays["delays"].to_list() == [datetime.timedelta(seconds=2)]
+
+
+@pytest.mark.parametrize("well_known", [False, True])
+@pytest.mark.parametrize("plain", [lambda table: table.to_pandas(), lambda table: pl.DataFrame(table).to_pandas()])
+def test_pandas_with_pythons_own_objects(plain, well_known):
+    orders = [*random_orders(1), Theirs(odds={True: float("nan")}, lines=[{"sent": {"nanos": 1}}])]
+    batch = shop.decoded(orders)
+    assert sw.Batch.from_arrow(Order, plain(batch.to_arrow(enums="names", well_known=well_known))) == batch
+
+
+def test_pandas_loses_nothing_unseen():
+    times = {"placed": [pd.Timestamp(1_000_000_001)], "waited": [pd.Timedelta(1)]}
+    assert sw.Batch.from_columns(Order, times) == shop.decoded(
+        [Theirs(placed={"seconds": 1, "nanos": 1}, waited={"nanos": 1})]
+    )
+    assert sw.Batch.from_columns(Order, {"placed": np.array(["1970-01-02"], "M8[D]")})[0].placed.seconds == 86_400
+    with pytest.raises(ValueError, match="account: the float at index 0 is too large"):
+        sw.Batch.from_arrow(Order, shop.decoded([Theirs(account=2**53 + 1), Theirs()]).to_arrow().to_pandas())
+
+
+def test_a_duration_from_duckdb():
+    batch = shop.decoded([Theirs(waited={"seconds": -90_000, "nanos": -5000}, labels={"a": "b"}), Theirs()])
+    table = duckdb.from_arrow(batch.to_arrow(well_known=True))
+    assert sw.Batch.from_arrow(Order, table) == batch == sw.Batch.from_arrow(Order, table.df())
+
+
+def test_no_table_can_spoil_a_later_one():
+    for column in shop.decoded([Theirs()] * 3).to_arrow(well_known=True).columns:
+        assert not any(buffer.is_mutable for buffer in column.chunk(0).buffers() if buffer)
+
+
+def test_what_arrow_hides_under_a_null_stays_hidden():
+    is_null = pa.array([True, False])
+    lines = pa.LargeListArray.from_arrays([0, 1, 2], pa.array([{"item": "a"}, {"item": "b"}]), mask=is_null)
+    validity, (_, offsets, data) = pa.py_buffer(b"\x02"), pa.array(["hidden", "x"], pa.large_string()).buffers()
+    names = pa.Array.from_buffers(pa.large_string(), 2, [validity, offsets, data])
+    ids = pa.Array.from_buffers(pa.int64(), 2, [validity, pa.array([7, 8]).buffers()[1]])
+    batch = sw.Batch.from_columns(Order, {"lines": lines, "name": names, "id": ids})
+    assert batch == shop.decoded([Theirs(), Theirs(lines=[{"item": "b"}], name="x", id=8)])

@@ -123,3 +123,10 @@ def test_memory_does_not_grow_with_the_stream():
         peaks.append(status_bytes("VmHWM"))
     os.remove("data")
     assert peaks[1] - peaks[0] < 150e6
+
+
+def test_a_value_that_no_table_holds_costs_only_its_row(decode):
+    times = [{"seconds": seconds} for seconds in (0, -62_135_596_800, 0, 2**37, 0)]
+    data = frames([Theirs(id=row + 1, placed=time).SerializeToString() for row, time in enumerate(times)])
+    printed = decode(data, "--delimited", "--well-known", "--format", "ndjson", "--to", "-", status=1)
+    assert ids(printed) == [1, 3, 5] and b"row 1: placed" in printed.err and b"row 3: placed" in printed.err

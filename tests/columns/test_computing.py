@@ -6,7 +6,9 @@ import operator
 import random
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import shardwire as sw
@@ -200,6 +202,7 @@ LISTS = sw.Ragged.from_lists([[1, 2], [3, 4]])
         (lambda: LISTS * np.ones((2, 2)), ValueError, "flat"),
         (lambda: LISTS.diff(append=[1, 2, 3]), ValueError, "2 rows, but has 3"),
         (lambda: bool(LISTS == LISTS), ValueError, "equals"),
+        (lambda: np.where(LISTS > 1, LISTS, 0), TypeError, "no ufunc"),
         (lambda: LISTS[LISTS], TypeError, "bools"),
         (lambda: LISTS == "a", TypeError, "text"),
         (lambda: LISTS["axis"], TypeError, "messages"),
@@ -213,3 +216,20 @@ LISTS = sw.Ragged.from_lists([[1, 2], [3, 4]])
 def test_what_cannot_be_computed(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_integers_stay_exact():
+    lists = sw.Ragged.from_lists([[2**53 + 1], [1]])
+    for column in (pd.Series([1, None], dtype="Int64"), pl.Series([1, None]), pa.array([1, None])):
+        assert (lists * column).to_list() == [[2**53 + 1], [None]]
+    unsigned = sw.Ragged.from_lists([[2**60 + 1]], np.uint64)
+    assert unsigned.diff(0, np.array([2**60 + 3])).to_list() == [[2**60 + 1, 2]]
+
+
+def test_long_lists_of_pythons_strings():
+    words = [("é" if row % 7 else "") * (row % 300) for row in range(5000)]
+    for items in (words, [word.encode() for word in words], [*words, np.str_("x")]):
+        assert sw.Strings.from_list(items).to_list() == items
+    assert sw.Batch.from_columns(ShardingSpecProto, {"tensor_name": [None, *words]}).masked(
+        "tensor_name"
+    ).to_list() == [None, *words]

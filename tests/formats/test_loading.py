@@ -237,7 +237,7 @@ def test_extract(tmp_path):
         [(str(tmp_path / "a.onnx"), "Identity#0", "c", "graph")],
     )
     assert sw.extract(onnx.ShardingSpecProto, tmp_path)[0].type is sw.message_type(onnx.ShardingSpecProto)
-    assert sw.extract(OpSharding, tmp_path)[1].rows() == [(str(tmp_path / "b.pb"), "p0", None)]
+    assert sw.extract(OpSharding, tmp_path)[1].rows() == [(str(tmp_path / "b.pb"), "p0", None, "main")]
     assert sw.extract(Cluster, tmp_path / "tf/lstm.summary.pb")[0]["size"].sum() == 318
     assert [len(part) for part in sw.extract(NodeDeviceConfigurationProto, tmp_path / "b.pb")] == [0, 0]
     (tmp_path / "broken.onnx").write_bytes(ONNX[:20])

@@ -105,5 +105,4 @@ def test_the_output_of_many_blocks(monkeypatch):
     expected = sw.encode(sw.decode(kind, payloads))
     monkeypatch.setattr(output, "_guess", lambda needed, progress, most_growth: needed)
     monkeypatch.setattr(output, "new_array", lambda size, dtype: guarded(size * np.dtype(dtype).itemsize).view(dtype))
-    monkeypatch.setattr(output, "_resized", np.resize)
     assert sw.encode(sw.decode(kind, payloads, threads=2), threads=2) == expected

@@ -107,3 +107,8 @@ def test_a_dask_task():
         with pytest.raises(sw.DecodeError) as caught:
             client.submit(table_of, pl.Series(BAD)).result()
     assert (caught.value.row, caught.value.path) == (1, "lines.item")
+
+
+def test_a_type_is_the_same_from_its_own_file_and_as_an_import():
+    money = sw.message_type("shop.Money", shop.write_protos(".").with_name("money.proto"))
+    assert shop.order_types()[0](prices={1: money(cents=2)}).encode() == b"\x42\x06\x08\x01\x12\x02\x08\x02"

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from shardwire.batch.arrow_out import ERROR_COLUMN, FIELDS_KEY, shows_bad_rows
 from shardwire.batch.building import build_records
+from shardwire.batch.objects_in import table_of_pandas
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import Records
@@ -18,7 +19,7 @@ from shardwire.schema import UNKNOWN_FIELDS, Schema, Selection
 def read_table(schema: Schema, source: Any, missing: str | None) -> tuple[Records, Validity]:
     if missing not in (None, "absent"):
         raise ValueError(f"missing must be None or 'absent', not {missing!r}")
-    table = pa.Table.from_pandas(source, preserve_index=False) if hasattr(source, "iloc") else pa.table(source)
+    table = table_of_pandas(schema, source) if hasattr(source, "iloc") else pa.table(source)
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError("the table has two columns of one name")
     columns = dict(zip(table.column_names, table.columns, strict=True))

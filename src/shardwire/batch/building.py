@@ -1,7 +1,8 @@
 """Builds `Records` from the columns that users hand in. Everything is checked, and copied unless immutable."""
 
+import operator
 from collections.abc import Iterable, Mapping
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import input_of, speaks_arrow
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored, Strings
-from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
-from shardwire.columns.distinct import distinct_rows, is_repeat
-from shardwire.columns.inner import as_ragged, take
+from shardwire.columns.arrays import Array, compressed, frozen, lengths_of, offsets_of
+from shardwire.columns.distinct import distinct_rows, distinct_values, is_repeat
+from shardwire.columns.from_python import plain_strings
+from shardwire.columns.inner import as_ragged, as_strings
+from shardwire.columns.memory import new_array
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows
 from shardwire.message.base import Message, bridge_of, class_of
@@ -70,21 +73,22 @@ def build_column(selection: Selection, field: FieldSchema, column: Any, path: st
             raise ValueError(f"{path} takes {lists.offsets[-1]} values, not {len(values)}")
         return stored_lists(field, as_ragged(values, lists.offsets), path)
     values, present = flat_column(selection, field, column, path)
-    if present is None:
-        present = np.ones(len(values), bool)
     if field.is_message:
-        return singular_messages(values, present)
+        return singular_messages(values, np.ones(len(values), bool) if present is None else present)
     if field is UNKNOWN_FIELDS:
         _check_unknown(selection, values, path)
-    has_mask = field.tracks_presence and not selection.schema.is_map_entry
-    return Stored(values, frozen(np.array(present)) if has_mask else None)
+    if not field.tracks_presence or selection.schema.is_map_entry:
+        return Stored(values)
+    mask = new_array(len(values), bool)
+    mask[:] = True if present is None else present
+    return Stored(values, frozen(mask))
 
 
 def stored_lists(field: FieldSchema, lists: Ragged[Any], path: str) -> Stored:
     """Refuses a map that has a key twice, as a reader would keep only the last entry."""
-    if field.is_map and len(lists.values):
+    if field.is_map and len(lists.values) and lists.lengths.max() > 1:
         keys = lists.values["key"]
-        codes = distinct_rows(keys)[1] if isinstance(keys, ByteRows) else np.unique(keys, return_inverse=True)[1]
+        codes = distinct_rows(keys)[1] if isinstance(keys, ByteRows) else distinct_values(keys)[1]
         is_again = is_repeat(lists.parents, codes)
         if is_again.any():
             raise ValueError(f"{path}.key: one map would have the key {keys[int(is_again.argmax())]} twice")
@@ -92,7 +96,7 @@ def stored_lists(field: FieldSchema, lists: Ragged[Any], path: str) -> Stored:
 
 
 def singular_messages(records: Records, present: Array) -> Stored:
-    return Stored(as_ragged(records if present.all() else take(records, np.flatnonzero(present)), offsets_of(present)))
+    return Stored(as_ragged(records if present.all() else compressed(records, present), offsets_of(present)))
 
 
 def _as_lists(field: FieldSchema, column: Any, path: str) -> Ragged[Any] | Lists:
@@ -101,9 +105,9 @@ def _as_lists(field: FieldSchema, column: Any, path: str) -> Ragged[Any] | Lists
     if isinstance(column, np.ndarray) and column.ndim == 2:
         kept = ~np.ma.getmaskarray(column)
         return Lists(np.ma.getdata(column)[kept], offsets_of(kept.sum(axis=1)))
-    rows: list[Any] = [
-        {} if row is None else checked_value(field, row, f"a row of {path}") for row in _as_list(column, path)
-    ]
+    rows = _as_list(column, path)
+    if set(map(type, rows)) != {dict if field.is_map else list}:
+        rows = [{} if row is None else checked_value(field, row, f"a row of {path}") for row in rows]
     if field.is_map:
         rows = [[{"key": key, "value": value} for key, value in row.items()] for row in rows]
     return Lists(list(chain.from_iterable(rows)), offsets_of(lengths_of(rows)))
@@ -114,7 +118,8 @@ def _as_list(column: Any, path: str) -> list[Any]:
         raise TypeError(
             f"{path} cannot be made from {'a batch' if isinstance(column, Given) else type(column).__name__}"
         )
-    return list(column.tolist() if isinstance(column, np.ndarray) else column)
+    items = column.tolist() if isinstance(column, np.ndarray) else column
+    return items if type(items) is list else list(items)
 
 
 def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str) -> Given:
@@ -134,11 +139,10 @@ def flat_column(selection: Selection, field: FieldSchema, column: Any, path: str
         values = np.ma.getdata(values)
     elif isinstance(values, MaskedStrings):
         present = ~values.mask
-        values = spread(values.unmasked[present], present)
+        has_defaults = values.lengths[values.mask].any()
+        values = spread(values.unmasked[present], present) if has_defaults else values.unmasked
     elif not isinstance(values, Records | ByteRows):
-        items = _as_list(values, path)
-        present = np.array([item is not None and item is not np.ma.masked for item in items], bool)
-        values = spread(_from_items(selection, field, list(compress(items, present)), path), present)
+        values, present = _from_list(selection, field, _as_list(values, path), path)
     if isinstance(values, Strings) and values.is_text and field.enum:
         values = numbers_of(field.enum, values, present, path)
     if isinstance(values, np.ndarray):
@@ -166,11 +170,25 @@ def _is_plain(column: Any) -> bool:
 
 def _wrapped(field: FieldSchema, column: Any, path: str) -> Any:
     if well_known.kind_of(field.message) is not well_known.Kind.WRAPPER:
-        from shardwire.batch.arrow_columns import read_times
+        from shardwire.batch.arrow_columns import read_flat
+        from shardwire.batch.objects_in import times_array
 
-        return read_times(field, column, path)
+        return read_flat(field, times_array(field, column, path), path)
     values, present = flat_column(Selection.of(field.message), field.message.fields["value"], column, path)
     return Given(Records(Selection.of(field.message), len(values), {"value": Stored(values)}), present)
+
+
+def _from_list(selection: Selection, field: FieldSchema, items: list[Any], path: str) -> Given:
+    plain = plain_strings(items) if field.kind in ("string", "bytes") else None
+    if plain and (field.kind == "string" or not plain.has_text):
+        return Given(as_strings(plain.data, plain.offsets, field.kind == "string"), plain.present)
+    present = np.ones(len(items), bool)
+    kinds = set(map(type, items))
+    for gap in (None, np.ma.masked):
+        if type(gap) in kinds:
+            present &= np.fromiter(map(operator.is_not, items, repeat(gap)), bool, len(items))
+    kept = items if present.all() else list(compress(items, present.tolist()))
+    return Given(spread(_from_items(selection, field, kept, path), present), present)
 
 
 def _from_items(selection: Selection, field: FieldSchema, items: list[Any], path: str) -> Any:

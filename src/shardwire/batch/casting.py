@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardwire.columns import Strings
-from shardwire.columns.arrays import Array, cast, frozen
+from shardwire.columns.arrays import Array, cast, copied, frozen
 from shardwire.columns.inner import as_strings, first_not_utf8, holds_text
 from shardwire.message.values import checked_item
 from shardwire.schema import FieldSchema
@@ -28,10 +28,12 @@ def cast_numbers(field: FieldSchema, given: Array, present: Array | None, path: 
         raise ValueError(f"{path} takes a flat array, not one of shape {given.shape}")
     if len(given) and given.dtype.kind not in ("b" if field.kind == "bool" else "iuf"):
         raise TypeError(f"{path} takes {field.dtype} values, not {given.dtype}")
-    if present is not None:
-        given = np.where(present, given, given.dtype.type(0))
-    values, changed = cast(given, field.dtype)
-    _refuse(changed, given, path, f"would change as {field.dtype}")
+    if given.dtype == field.dtype:
+        values = copied(given, present)
+    else:
+        given = given if present is None else np.where(present, given, given.dtype.type(0))
+        values, changed = cast(given, field.dtype)
+        _refuse(changed, given, path, f"would change as {field.dtype}")
     if field.closed_enum:
         undeclared = ~np.isin(values, field.closed_enum)
         _refuse(undeclared if present is None else undeclared & present, given, path, "is not a value of its enum")

@@ -303,6 +303,11 @@ def records_of(batch: Batch) -> Records:
     return batch._records
 
 
+def with_records(batch: Batch, records: Records) -> Batch:
+    """The same rows, with other values where they have any."""
+    return Batch(records, batch._validity, batch._present)
+
+
 def type_name_of(batch: Batch) -> str:
     if not isinstance(batch, Batch):
         raise TypeError(f"expected a Batch, not {type(batch).__name__}")

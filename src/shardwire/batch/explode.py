@@ -27,7 +27,8 @@ def explode(records: Records, valid: Array, path: str, index: bool, style: Style
         prefix += field.name
         if field.repeated:
             lists = records.get(field).values
-            table = table[lists.parents]
+            if len(lists.values) != len(lists) or not lists.lengths.all():
+                table = table[pl.Series(lists.parents.astype(np.uint32) if len(lists) < 1 << 32 else lists.parents)]
             records, present, trail = lists.values, None, trail.then(schema, field, lists.offsets)
             if index:
                 ours.add(f"{prefix}.index")

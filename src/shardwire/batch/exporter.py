@@ -11,9 +11,9 @@ from shardwire.batch.enum_names import names_of
 from shardwire.batch.style import Style
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, bitmap_of, rows_holding
-from shardwire.columns.inner import arrow_strings, first_not_utf8, holds_text
-from shardwire.columns.records import spread
+from shardwire.columns.arrays import Array, bitmap_of, frozen, rows_holding
+from shardwire.columns.inner import arrow_strings, holds_text, rows_not_utf8
+from shardwire.columns.records import by_parent
 from shardwire.columns.strings import ByteRows
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection
 
@@ -63,11 +63,21 @@ class Trail(NamedTuple):
     def field(self) -> FieldSchema:
         return self.steps[-1][0]
 
-    def refuse(self, index: int, reason: str) -> ValueError:
+    def refuse(self, indices: Array, reason: str) -> "UnfitError":
         for _, offsets in reversed(self.steps):
             if offsets is not None:
-                index = int(rows_holding(offsets, index))
-        return ValueError(f"row {index}: {'.'.join(field.name for field, _ in self.steps)} {reason}")
+                indices = rows_holding(offsets, indices)
+        cause = f"{'.'.join(field.name for field, _ in self.steps)} {reason}"
+        error = UnfitError(f"row {indices[0]}: {cause}")
+        error.rows, error.cause = np.unique(indices), cause
+        return error
+
+
+class UnfitError(ValueError):
+    """Some rows have a value that Arrow cannot hold."""
+
+    rows: Array
+    cause: str
 
 
 class Exporter(NamedTuple):
@@ -88,8 +98,9 @@ class Exporter(NamedTuple):
 
     def structs(self, records: Records, valid: Array | None, trail: Trail) -> pa.Array:
         columns = self.columns(records, None, trail)
-        mask = None if valid is None or valid.all() else _numbers(~valid, None)
-        return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=mask)
+        children = list(columns.values())
+        kind = pa.struct(list(map(pa.field, columns, (child.type for child in children))))
+        return pa.Array.from_buffers(kind, len(records), [bitmap_of(valid)], children=children)
 
     def columns(self, records: Records, valid: Array | None, trail: Trail) -> dict[str, pa.Array]:
         keeps_unknown = self.style.unknown == "keep" or (self.style.unknown == "auto" and _has_unknown(records))
@@ -114,7 +125,7 @@ class Exporter(NamedTuple):
             return self._lists(values, valid, trail.then(schema, field, values.offsets))
         if field.is_message:
             present = records.has(field)
-            values = spread(values.values, values.lengths > 0 if schema.is_map_entry else present)
+            values = by_parent(values.values, values.offsets)
         if present is not None and (schema.name, field.name) not in _ABSENT_IS_ZERO:
             valid = present if valid is None else valid & present
         return self.items(values, valid, trail.then(schema, field, None))
@@ -129,11 +140,13 @@ class Exporter(NamedTuple):
     def _maps(self, lists: Ragged[Records], valid: Array | None, trail: Trail) -> pa.Array:
         entries = lists.values
         if len(entries) > _MOST_MAP_ENTRIES:
-            raise trail.refuse(_MOST_MAP_ENTRIES, "has more entries than an array of Arrow's maps can: slice the batch")
+            raise trail.refuse(
+                np.array([_MOST_MAP_ENTRIES]), "has more entries than an array of Arrow's maps can: slice the batch"
+            )
         keys, values = (self.column(entries, entries.selection.fields[half], None, trail) for half in ("key", "value"))
         kind = pa.map_(keys.type, values.type)
         pairs = pa.StructArray.from_arrays([keys, values], fields=[kind.key_field, kind.item_field])
-        buffers = [bitmap_of(valid), pa.py_buffer(lists.offsets.astype(np.int32))]
+        buffers = [bitmap_of(valid), pa.py_buffer(frozen(lists.offsets.astype(np.int32)))]
         return pa.Array.from_buffers(kind, len(lists), buffers, children=[pairs])
 
     def items(self, values: Any, valid: Array | None, trail: Trail) -> pa.Array:
@@ -144,8 +157,8 @@ class Exporter(NamedTuple):
                 return self.structs(values, valid, trail)
             values = _serialized(values)
         if isinstance(values, ByteRows):
-            if holds_text(values) and not trail.field.checks_utf8 and (index := first_not_utf8(values)) is not None:
-                raise trail.refuse(index, "is not valid UTF-8, which Arrow's text must be")
+            if holds_text(values) and not trail.field.checks_utf8 and len(wrong := rows_not_utf8(values)):
+                raise trail.refuse(wrong, "is not valid UTF-8, which Arrow's text must be")
             return arrow_strings(values, bitmap_of(valid))
         if trail.field.enum and self.style.enums == "names":
             return arrow_strings(names_of(trail.field.enum, values), bitmap_of(valid))
@@ -154,13 +167,13 @@ class Exporter(NamedTuple):
     def _native(self, messages: Records, valid: Array | None, trail: Trail) -> pa.Array:
         schema = messages.selection.schema
         if self.style.unknown != "drop" and _has_unknown(messages):
-            index = int(messages.has(UNKNOWN_FIELDS).argmax())
-            raise trail.refuse(index, f'has fields that a {schema.short_name} lacks: pass unknown="drop" to lose them')
+            newer = np.flatnonzero(messages.has(UNKNOWN_FIELDS))
+            raise trail.refuse(newer, f'has fields that a {schema.short_name} lacks: pass unknown="drop" to lose them')
         kind = well_known.kind_of(schema)
         if kind not in TIMES:
             return self.items(messages["value"], valid, trail.then(schema, schema.fields["value"], None))
         nanoseconds = well_known.as_nanoseconds(kind, messages["seconds"], messages["nanos"], trail.refuse)
-        return _numbers(nanoseconds, valid).view(TIMES[kind])
+        return _numbers(frozen(nanoseconds), valid).view(TIMES[kind])
 
 
 @lru_cache(_KEPT_BLANKS)
@@ -183,5 +196,5 @@ def _serialized(records: Records) -> ByteRows:
 
 
 def _numbers(values: Array, valid: Array | None) -> pa.Array:
-    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    data = frozen(np.packbits(values, bitorder="little")) if values.dtype == bool else values
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap_of(valid), pa.py_buffer(data)])

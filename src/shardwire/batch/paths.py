@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, frozen, rows_holding
+from shardwire.columns.arrays import Array, picked, rows_holding
 from shardwire.columns.inner import as_ragged
-from shardwire.columns.records import spread
+from shardwire.columns.records import by_parent
 from shardwire.schema import FieldSchema
 
 
@@ -32,7 +32,7 @@ class Place(NamedTuple):
                 records, exists, offsets = lists.values, None, _within(lists.offsets, offsets)
             else:
                 exists = records.has(field)
-                records = spread(lists.values.only(following.name), lists.lengths > 0)
+                records = by_parent(lists.values.only(following.name), lists.offsets)
         return cls(records.selection.field(last.name), records, exists, offsets)
 
     def is_set(self) -> Array:
@@ -59,4 +59,4 @@ def along(records: Records, path: str, read: Callable[[Records, FieldSchema], An
 
 
 def _within(inner: Array, outer: Array | None) -> Array:
-    return inner if outer is None else frozen(inner[outer])
+    return inner if outer is None else picked(inner, outer)

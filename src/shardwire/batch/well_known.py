@@ -15,7 +15,7 @@ _WRAPPERS = {f"google.protobuf.{name}Value": name.lower() for name in _WRAPPED.s
 _TIME_FIELDS = {"seconds": "int64", "nanos": "int32"}
 _INT64 = np.iinfo(np.int64)
 
-Refuse = Callable[[int, str], ValueError]  # takes a value's index, and what is wrong with it
+Refuse = Callable[[Array, str], ValueError]  # takes the indices of some values, and what is wrong with them
 
 
 class Kind(enum.Enum):
@@ -55,22 +55,22 @@ def as_nanoseconds(kind: Kind, seconds: Array, nanos: Array, refuse: Refuse) -> 
     if max(-int(seconds.min()), int(seconds.max())) >= most_seconds - 1:
         is_outside = (seconds > most_seconds) | (seconds < -most_seconds) | ((totals < 0) != (seconds < 0))
         is_outside = (is_outside & (seconds != 0)) | (totals == _INT64.min)
-    reasons = f"is no valid {kind.name.title()}", f"is out of range for Arrow's nanoseconds, {_RANGE_IN_ARROW[kind]}"
+    reasons = (
+        f"is no valid {kind.name.title()}: its nanos are out of range, or have the wrong sign",
+        f"is out of range for Arrow's nanoseconds, {_RANGE_IN_ARROW[kind]}",
+    )
     for is_wrong, reason in zip((is_malformed, is_outside), reasons, strict=True):
         if is_wrong.any():
-            index = int(is_wrong.argmax())
-            raise refuse(index, f"{reason}: it has {seconds[index]} seconds and {nanos[index]} nanos")
+            raise refuse(np.flatnonzero(is_wrong), reason)
     return totals
 
 
-def as_seconds_and_nanos(kind: Kind, ticks: Array, ticks_in_a_second: int, refuse: Refuse) -> dict[str, Array]:
-    seconds = ticks // ticks_in_a_second
-    rest = ticks - seconds * ticks_in_a_second
+def checked_members(kind: Kind, seconds: Array, nanos: Array, refuse: Refuse) -> dict[str, Array]:
+    """Takes nanos that count forward from their second."""
     if kind is Kind.DURATION:  # Both parts have the sign of the whole.
-        borrows = (seconds < 0) & (rest > 0)
-        seconds, rest = seconds + borrows, rest - borrows * ticks_in_a_second
+        borrows = (seconds < 0) & (nanos > 0)
+        seconds, nanos = seconds + borrows, nanos - borrows * NANOS_IN_A_SECOND
     lowest, highest, reason = _VALID_SECONDS[kind]
-    if (is_outside := (seconds < lowest) | (seconds > highest)).any():
-        index = int(is_outside.argmax())
-        raise refuse(index, f"is out of range: {seconds[index]} seconds {reason}")
-    return {"seconds": seconds, "nanos": (rest * (NANOS_IN_A_SECOND // ticks_in_a_second)).astype(np.int32)}
+    if len(outside := np.flatnonzero((seconds < lowest) | (seconds > highest))):
+        raise refuse(outside, f"is out of range: it {reason}")
+    return {"seconds": seconds, "nanos": nanos.astype(np.int32)}

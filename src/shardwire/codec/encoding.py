@@ -47,7 +47,7 @@ class _Encoding(pipeline.Task):
 
     def accept(self, workspace: Workspace, claimed: Any, outcome: int) -> None:
         if outcome > MAX_MESSAGE_SIZE:
-            result = workspace.columns(workspace.job.root)[0]
+            result = workspace.root()
             ends = np.frombuffer(ctypes.string_at(result.offsets, 8 * (result.rows + 1)), np.int64)
             check_size(outcome, f"row {claimed[0] + np.diff(ends).argmax()}")
 

@@ -63,6 +63,12 @@ class Segment(NamedTuple):
         _, offsets, _ = self.owner
         return int(offsets[-1] - offsets[0])
 
+    def rows_worth(self, rows: int) -> float:
+        """As how many average rows the first ones count. Their bytes predict the output better than their number."""
+        _, offsets, _ = self.owner
+        first, reached, last = int(offsets[0]), int(offsets[rows]), int(offsets[-1])
+        return self.rows * (reached - first + rows) / max(last - first + self.rows, 1)
+
     def load(self, workspace: Workspace, budget: int, first: int) -> int:
         data, size, offsets, width, count, valid, workspace.held = self
         offsets, valid = offsets + width * first, valid and valid + first
@@ -96,7 +102,7 @@ class SegmentInput(Input):
                 raise ValueError(f"the payloads' offsets do not fit their data, at or after row {self.rows}")
             self._position += taken
             self.rows += taken
-            self.progress = self.rows / self._total
+            self.progress = (self.rows - self._position + self._segment.rows_worth(self._position)) / self._total
         else:
             load_nothing(workspace)
         self.is_done = self.rows == self._total

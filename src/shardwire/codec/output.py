@@ -1,6 +1,5 @@
 """The arrays that the blocks of a large call are appended to."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from shardwire.columns.memory import new_array, shortened
 from shardwire.kernels import tables
 from shardwire.kernels.append import Sink, reserve, transfer
 
-_SINK_SIZE = ctypes.sizeof(Sink)
+_SINK = np.dtype(Sink)
+_SINK_SIZE = _SINK.itemsize
 # The first rows may be unlike the rest. So all arrays together get at most the largest of these.
 _TRUSTED_BYTES = 1 << 27
 _TIMES_THE_INPUT = 16
@@ -51,15 +51,18 @@ class Output:
 
     def grow_and_reserve(self, workspace: Workspace, progress: float) -> None:
         """No transfer may be running. `progress` is the share of the input done, this block included."""
+        if progress < 1:  # A few large messages say little of the others.
+            progress /= 1 + 1 / max(workspace.root().count, 1) ** 0.5
         while not self.try_reserve(workspace):
             if (missing := -self._spare_sinks(workspace)) > 0:
                 self._table = np.pad(self._table, (0, 2 * (self._count + missing) * _SINK_SIZE))
                 self._address = address(self._table)
-            sinks = list(map(self._sink, range(self._count)))
-            needed_bytes = sum(sink.wanted_rows * 8 + sink.wanted_items * sink.width for sink in sinks)
+            sinks = self._table.view(_SINK)[: self._count]
+            rows, items = sinks["wanted_rows"], sinks["wanted_items"]
+            needed_bytes = int(tables.INT64_SIZE * rows.sum() + items @ sinks["width"])
             most_growth = max(_TIMES_THE_NEED, self._trusted_bytes / max(needed_bytes, 1))
-            for index, sink in enumerate(sinks):
-                self._grow(index, sink, progress, most_growth)
+            for index in np.flatnonzero((rows > sinks["row_capacity"]) | (items > sinks["item_capacity"])).tolist():
+                self._grow(index, self._sink(index), progress, most_growth)
 
     def _grow(self, index: int, sink: Sink, progress: float, most_growth: float) -> None:
         if sink.wanted_rows > sink.row_capacity:

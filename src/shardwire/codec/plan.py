@@ -121,4 +121,5 @@ class Plan:
             child=tables.NONE if child is None else self._type_index[child],
             enum_values=self._keep(np.array(field.closed_enum, np.int64)) if field.closed_enum else 0,
             enum_size=len(field.closed_enum),
+            small_enum_values=sum(1 << value for value in field.closed_enum if 0 <= value < tables.SMALL_ENUMS),
         )

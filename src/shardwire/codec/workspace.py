@@ -10,8 +10,7 @@ from shardwire.codec.plan import Plan
 from shardwire.columns.arrays import Array, address, frozen
 from shardwire.kernels import cpython, tables
 from shardwire.kernels.decode.load import MAX_BLOCK_SIZE, MAX_ROWS
-from shardwire.kernels.decode.wire import AHEAD, PAIR_SIZE, TAIL_SIZE
-from shardwire.kernels.lanes import WIDTH
+from shardwire.kernels.decode.wire import TAIL_SIZE
 from shardwire.kernels.objects.make import MEMO_SIZE
 from shardwire.kernels.scratch import ScratchFullError
 
@@ -23,9 +22,6 @@ _FIXED_SCRATCH = {
     "rows": MAX_ROWS * tables.SPAN_SIZE,
     "staging": MAX_BLOCK_SIZE,
     "group_stack": tables.MAX_DEPTH * tables.INT32_SIZE,
-    "ahead": AHEAD * PAIR_SIZE,
-    "long_varints": (AHEAD + WIDTH) * PAIR_SIZE,
-    "long_varint_places": AHEAD * tables.INT32_SIZE,
     "buffer": ctypes.sizeof(cpython.Buffer),
     "dict_cursor": ctypes.sizeof(cpython.DictCursor),
     "text_size": tables.INT64_SIZE,
@@ -84,6 +80,9 @@ class Workspace:
     def columns(self, first: int) -> list[tables.Column]:
         addresses = range(self.table.start + first * tables.COLUMN_SIZE, self.table.next, tables.COLUMN_SIZE)
         return list(map(tables.Column.from_address, addresses))
+
+    def root(self) -> tables.Column:
+        return tables.Column.from_address(self.table.start + self.job.root * tables.COLUMN_SIZE)
 
     def take_results(self) -> bytes | Array:
         """The results, in memory that nothing will reuse."""

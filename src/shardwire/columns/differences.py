@@ -19,6 +19,8 @@ def differences(values: Array, offsets: Array, prepend: Any, append: Any) -> tup
     if any(isinstance(end, str | bytes | complex) for end in ends):
         raise TypeError("prepend and append take real numbers")
     dtype = np.result_type(values, *(end for end in ends if end is not None))
+    if values.dtype == np.uint64 and all(np.asarray(end).dtype.kind in "iu" for end in ends if end is not None):
+        dtype = values.dtype  # With signed ends, numpy would go to floats. The differences wrap rightly.
     numbers = [part.data if isinstance(part, np.ma.MaskedArray) else part for part in (values, *ends)]
     steps, step_offsets = _of_neighbours(np.not_equal if dtype.kind == "b" else np.subtract, dtype, offsets, *numbers)
     if not any(isinstance(part, np.ma.MaskedArray) for part in (values, *ends)):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwire.columns.arrays import Array, are_same, frozen, masked_numbers
+from shardwire.columns.arrays import Array, are_same, frozen, masked_numbers, repeated
 from shardwire.columns.memory import new_array
 from shardwire.columns.strings import Strings
 from shardwire.columns.values import gaps_of, has_gaps, owned
@@ -36,21 +36,36 @@ def one_for_each_row(operand: Any, rows: int) -> Any:
     if operand is None or not hasattr(operand, "__len__"):
         raise TypeError(f"lists compute with a number, one for each row, or other lists: not {type(operand).__name__}")
     is_numbers = isinstance(operand, np.ndarray) and operand.ndim == 1 and operand.dtype.kind in "biuf"
-    column = operand if is_numbers else owned(operand)
+    column = operand if is_numbers else _with_nulls_masked(operand)
     if len(column) != rows:
         raise ValueError(f"an array must have an entry for each of the {rows} rows, but has {len(column)}")
     return column
+
+
+def _with_nulls_masked(operand: Any) -> Any:
+    """numpy would make floats of a column of integers that has nulls."""
+    if hasattr(operand, "_rows") or not any(hasattr(operand, name) for name in ("is_null", "isna")):
+        return owned(operand)
+    import pyarrow as pa
+
+    array = pa.chunked_array(operand) if hasattr(operand, "__arrow_c_stream__") else operand
+    is_numbers = pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or pa.types.is_boolean(array.type)
+    if not array.null_count or not is_numbers:
+        return owned(operand)
+    values, is_null = array.fill_null(pa.scalar(0).cast(array.type)), array.is_null()
+    return np.ma.MaskedArray(values.to_numpy(zero_copy_only=False), is_null.to_numpy(zero_copy_only=False))
 
 
 def by_value(operand: Any, offsets: Array) -> Any:
     """A scalar stays one. Of a column with an entry for each row, each value gets its row's."""
     if is_scalar(operand):
         return operand
-    column, lengths = one_for_each_row(operand, len(offsets) - 1), np.diff(offsets)
+    column = one_for_each_row(operand, len(offsets) - 1)
     if not isinstance(column, np.ndarray):
-        return column[np.repeat(np.arange(len(lengths)), lengths)]
+        return column[repeated(None, offsets)]
     # A reduction is masked just where its row is empty, which leaves no gap among the values.
-    return np.repeat(column if has_gaps(column[lengths > 0]) else np.ma.getdata(column), lengths)
+    leaves_gaps = has_gaps(column) and has_gaps(column[offsets[1:] > offsets[:-1]])
+    return repeated(column if leaves_gaps else np.ma.getdata(column), offsets)
 
 
 def applied(ufunc: np.ufunc, operands: Sequence[Any], count: int, options: dict[str, Any]) -> list[Array]:

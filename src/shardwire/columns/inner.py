@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwire.columns.arrays import NO_ROW, Array, take
+from shardwire.columns.arrays import NO_ROW, Array, repeated, take
 from shardwire.columns.ragged import Ragged
 from shardwire.columns.strings import ByteRows, Payloads, Strings
 
@@ -35,6 +35,10 @@ def first_not_utf8(rows: ByteRows) -> int | None:
     return rows._first_not_utf8()
 
 
+def rows_not_utf8(rows: ByteRows) -> Array:
+    return rows._rows_not_utf8()
+
+
 def arrow_strings(rows: ByteRows, validity: Any = None) -> Any:
     """Text must be known to be UTF-8."""
     return rows._to_arrow(validity)
@@ -42,7 +46,7 @@ def arrow_strings(rows: ByteRows, validity: Any = None) -> Any:
 
 def owners_of(offsets: Array) -> Array:
     """The list that each value is in."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return repeated(None, np.ascontiguousarray(offsets, np.int64))
 
 
 def sum_by_list(values: Array, offsets: Array) -> Array:

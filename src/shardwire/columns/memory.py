@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 MOST_IDLE_BYTES = 256_000_000
 _SMALLEST_BLOCK = 1 << 17  # `malloc` keeps smaller ones well enough.
-_SIZES_PER_DOUBLING = 4
+_SIZES_PER_DOUBLING = 8
+_SIZES_TO_TRY = 4
 # Where a host takes idle memory back from its virtual machine, huge pages are the dearer ones, and elsewhere the
-# cheaper. So only a block that is too large to be kept for long asks for them.
-_HUGE_PAGES_FROM = 1 << 26
+# cheaper. So they are asked for only once more is in use than could be kept.
+_HUGE_PAGE = 1 << 21
 
 
 class _Pool:
@@ -26,13 +27,17 @@ class _Pool:
         self._lock = threading.Lock()
         self._idle: dict[int, list[mmap.mmap]] = {}  # by size, the least recently freed first
         self.idle_bytes = 0
+        self.leased_bytes = 0  # roughly, as no lock guards it
+
+    def is_outgrown(self, size: int) -> bool:
+        return self.leased_bytes + size > MOST_IDLE_BYTES
 
     def take(self, size: int) -> mmap.mmap | None:
-        """A block of at least this size, and less than twice that."""
+        """A block of at least this size, and not much larger."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
-            for _ in range(_SIZES_PER_DOUBLING):
+            for _ in range(_SIZES_TO_TRY):
                 size = _block_size(size)
                 if size in self._idle:
                     return self._pop(size)
@@ -43,6 +48,7 @@ class _Pool:
 
     def keep(self, block: mmap.mmap) -> None:
         size = len(block)
+        self.leased_bytes -= size
         if size > MOST_IDLE_BYTES or not self._lock.acquire(blocking=False):
             return
         try:
@@ -76,6 +82,7 @@ class _Lease:
 
     def __init__(self, block: mmap.mmap) -> None:
         self.block = block
+        POOL.leased_bytes += len(block)
         self._keep = POOL.keep  # The module's names may be gone at exit.
         address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         self.__array_interface__ = {"data": (address, False), "shape": (len(block),), "typestr": "|u1", "version": 3}
@@ -114,17 +121,17 @@ def new_array(count: int, dtype: Any) -> NDArray[Any]:
     size = int(count) * np.dtype(dtype).itemsize
     if size < _SMALLEST_BLOCK:
         return np.empty(count, dtype)
-    block = POOL.take(size) or fresh_pages(_block_size(size), are_huge=size >= _HUGE_PAGES_FROM)
+    block = POOL.take(size) or fresh_pages(_block_size(size), are_huge=size >= _HUGE_PAGE and POOL.is_outgrown(size))
     array: NDArray[Any] = np.asarray(_Lease(block))[:size].view(dtype)
     return array
 
 
 def shortened(array: NDArray[Any], count: int) -> NDArray[Any]:
-    """The start of a `new_array`. If that is the lesser part, the memory of the rest is given back."""
+    """The start of a `new_array`. If that is a small part, the memory of the rest is given back."""
     lease, size = getattr(array.base, "base", None), count * array.itemsize
     if not isinstance(lease, _Lease) or size < _SMALLEST_BLOCK:
         return array if count == len(array) else array[:count].copy()
-    if size < len(lease.block) // 2:
+    if size < len(lease.block) // 3:
         _advise(lease.block, "MADV_DONTNEED", size + -size % mmap.PAGESIZE)
     return array[:count]
 

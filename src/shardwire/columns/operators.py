@@ -43,6 +43,10 @@ class Operators:
             raise TypeError(f"a Ragged takes only a plain call of an elementwise ufunc, not this {ufunc.__name__}")
         return self._applied(ufunc, inputs, options)
 
+    def __array_function__(self, function: Any, *others: Any) -> NoReturn:
+        """Or rows that happen to be equally long would pass for a matrix."""
+        raise TypeError(f"np.{function.__name__} is no ufunc: call it on the Ragged's .values, or use a method")
+
     @property
     def _data(self) -> NoReturn:
         """A masked array on the left of a comparison asks for this, and would go on to take the rows for a matrix."""

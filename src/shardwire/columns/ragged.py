@@ -18,8 +18,10 @@ from shardwire.columns.arrays import (
     lengths_of,
     offsets_among,
     offsets_of,
+    repeated,
     row_number,
     selected_rows,
+    small_sums,
     take,
     take_lists,
 )
@@ -103,7 +105,7 @@ class Ragged(Operators, Generic[Values]):
     @property
     def parents(self) -> Array:
         """The row of each value."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return repeated(None, self._offsets)
 
     @property
     def nbytes(self) -> int:
@@ -226,8 +228,10 @@ class Ragged(Operators, Generic[Values]):
     def mean(self) -> np.ma.MaskedArray[Any, Any]:
         """Of each row, as float64; masked where it is empty."""
         lists = self._without_gaps()
-        totals = lists._reduce(np.add, 0, np.float64)
-        return np.ma.MaskedArray(totals.data / np.maximum(lists.lengths, 1), totals.mask)
+        totals = small_sums(as_numbers(lists.values), lists.offsets)
+        if totals is None:
+            totals = lists._reduce(np.add, 0, np.float64).data
+        return np.ma.MaskedArray(totals / np.maximum(lists.lengths, 1), ~lists._is_filled)
 
     def _has(self, truth: bool) -> Array:
         numbers = as_numbers(self._values)

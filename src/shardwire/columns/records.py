@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwire.columns.arrays import Array, Rows, frozen, offsets_of, take
+from shardwire.columns.arrays import (
+    Array,
+    Rows,
+    frozen,
+    joined_arrays,
+    joined_offsets,
+    offsets_of,
+    picked,
+    spread_numbers,
+    take,
+)
 from shardwire.columns.memory import zeros
 from shardwire.columns.ragged import Ragged
 from shardwire.columns.strings import Strings
@@ -73,7 +83,7 @@ class Records:
         """The field as users see it: defaults where absent, and a singular message's row for every row."""
         values, present = self.get(field)
         if field.is_message and not field.repeated:
-            return spread(values.values, values._is_filled)
+            return by_parent(values.values, values.offsets)
         if field.declared_default is None or present is None:
             return values
         if field.is_number:
@@ -91,6 +101,13 @@ class Records:
         """A repeated field, or a singular message without a row where it is absent."""
         lists: Ragged[Any] = self.get(self.selection.field(name)).values
         return lists
+
+    def with_items(self, name: str, items: Any) -> "Records":
+        """With as many other items in a field's lists."""
+        if name not in self.columns:
+            return self
+        lists = Ragged._unchecked(items, self.lists(name).offsets)
+        return Records(self.selection, self.length, {**self.columns, name: Stored(lists)})
 
     def without(self, *names: str) -> "Records":
         return Records(self.selection, self.length, {k: v for k, v in self.columns.items() if k not in names})
@@ -116,19 +133,23 @@ def _restore(selection: Selection, length: int, columns: dict[str, Stored]) -> R
 
 def spread(column: Any, mask: Array) -> Any:
     """Puts a column's rows where the mask is true, and empty rows between them."""
-    if len(column) == len(mask):
+    return column if len(column) == len(mask) else by_parent(column, offsets_of(mask))
+
+
+def by_parent(column: Any, ranks: Array) -> Any:
+    """`spread`, given the offsets of lists that have one row or none."""
+    count = len(ranks) - 1
+    if len(column) == count:
         return column
     if isinstance(column, np.ndarray):
-        result = np.zeros(len(mask), column.dtype)
-        result[mask] = column
-        return frozen(result)
+        return spread_numbers(column, ranks)
     if isinstance(column, Records):
         columns = {
-            name: Stored(spread(values, mask), None if present is None else spread(present, mask))
+            name: Stored(by_parent(values, ranks), None if present is None else by_parent(present, ranks))
             for name, (values, present) in column.columns.items()
         }
-        return Records(column.selection, len(mask), columns)
-    offsets = frozen(column.offsets[offsets_of(mask)])
+        return Records(column.selection, count, columns)
+    offsets = picked(column.offsets, ranks)
     if isinstance(column, Strings):
         return Strings._unchecked(column.data, offsets, column.is_text)
     return Ragged._unchecked(column.values, offsets)
@@ -140,14 +161,14 @@ def concatenate(columns: Sequence[Any]) -> Any:
     if len(columns) == 1:
         return first
     if isinstance(first, np.ndarray):
-        return frozen(np.concatenate(columns))
+        return joined_arrays(columns)
     if isinstance(first, Records):
         joined = {}
         for name in dict.fromkeys(name for records in columns for name in records.columns):
             values, masks = zip(*(records.get(first.selection.fields[name]) for records in columns), strict=True)
             joined[name] = Stored(concatenate(values), None if masks[0] is None else concatenate(masks))
         return Records(first.selection, sum(map(len, columns)), joined)
-    offsets = offsets_of(np.concatenate([column.lengths for column in columns]))
+    offsets = joined_offsets([column.offsets for column in columns])
     if isinstance(first, Strings):
         return Strings._unchecked(concatenate([column.data for column in columns]), offsets, first.is_text)
     return Ragged._unchecked(concatenate([column.values for column in columns]), offsets)

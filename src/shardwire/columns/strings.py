@@ -21,9 +21,11 @@ from shardwire.columns.arrays import (
     take_lists,
 )
 from shardwire.columns.distinct import are_among, distinct_rows
+from shardwire.columns.from_python import plain_strings
 from shardwire.columns.memory import new_array
-from shardwire.kernels.strings import append_strings, compare_rows, first_not_utf8
+from shardwire.kernels.strings import append_strings, compare_rows, mark_not_utf8
 
+_FEW = 1000  # So few are not worth loading a kernel for.
 _SHOWN, _SHOWN_LENGTH = 6, 60
 
 
@@ -59,7 +61,9 @@ class ByteRows:
     @classmethod
     def from_list(cls, items: Iterable[str | bytes]) -> Self:
         """From a list of Python's strings or bytes."""
-        items = list(items)
+        items = items if type(items) is list else list(items)
+        if len(items) > _FEW and (plain := plain_strings(items)) and plain.present.all():
+            return cls._unchecked(plain.data, plain.offsets, issubclass(cls, Strings) and plain.has_text)
         encoded = list(map(as_bytes, items))
         is_text = issubclass(cls, Strings) and (not items or any(isinstance(item, str) for item in items))
         return cls._unchecked(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths_of(encoded)), is_text)
@@ -119,9 +123,13 @@ class ByteRows:
         """What tells rows apart beside their bytes."""
         return None
 
+    def _rows_not_utf8(self) -> Array:
+        marks = np.empty(len(self), bool)
+        has_any = mark_not_utf8(address(marks), address(self._data), address(self._offsets), len(self))
+        return np.flatnonzero(marks if has_any else marks[:0])
+
     def _first_not_utf8(self) -> int | None:
-        row = first_not_utf8(address(self._data), address(self._offsets), len(self))
-        return None if row < 0 else row
+        return next(map(int, self._rows_not_utf8()), None)
 
     def _to_arrow(self, validity: Any = None) -> Any:
         """Text must be known to be UTF-8."""

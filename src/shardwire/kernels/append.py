@@ -5,8 +5,9 @@ and may run for several blocks at once, because their places do not overlap.
 """
 
 from shardwire.kernels.jit import inline, kernel, kernel_with_gil
-from shardwire.kernels.machine import copy, zero
+from shardwire.kernels.machine import copy, finish_streaming, zero
 from shardwire.kernels.scratch import column_count, columns_of
+from shardwire.kernels.streaming import stream
 from shardwire.kernels.structs import Int64s, Struct, view
 from shardwire.kernels.tables import INT64_SIZE, NONE, Column, Job
 
@@ -64,17 +65,7 @@ def reserve(address: int, table: int, sink_count: int) -> tuple[int, bool]:
         if not column.discarded:
             sinks[column.sink].rows = column.first_row + column.rows
             sinks[column.sink].count = column.first_item + column.count
-            _touch(column, sinks[column.sink])
     return sink_count, fits
-
-
-@inline
-def _touch(column: Column, sink: Sink) -> None:
-    """Maps the last page of each place. Two threads that met a new huge page together would each clear one."""
-    if column.offsets and column.rows:
-        zero(sink.offsets + INT64_SIZE * sink.rows, 1)
-    if column.data and column.count * column.width:
-        zero(sink.data + column.width * sink.count - 1, 1)
 
 
 @inline
@@ -93,26 +84,36 @@ def _find_sink(sinks: Sink, parent: int, field: int, spare: int) -> int:
 @kernel
 def transfer(address: int, table: int) -> None:
     job = view(Job, address)
+    job.fetched = job.base + job.size
     for index in range(job.root, column_count(job)):
         column = columns_of(job)[index]
         if not column.discarded:
-            _transfer_column(column, view(Sink, table)[column.sink])
+            _transfer_column(job, column, view(Sink, table)[column.sink])
+    finish_streaming()
 
 
 @inline
-def _transfer_column(column: Column, sink: Sink) -> None:
+def _transfer_column(job: Job, column: Column, sink: Sink) -> None:
     """Also fills the gap left by earlier blocks in which the field did not occur."""
     filled, first_row, first_item, width = column.filled_rows, column.first_row, column.first_item, column.width
     if column.present:
         zero(sink.present + filled, first_row - filled)
         copy(sink.present + first_row, column.present, column.rows)
     if column.offsets:
-        target, source = view(Int64s, sink.offsets), view(Int64s, column.offsets)
+        target = view(Int64s, sink.offsets)
         for row in range(filled + 1, first_row + 1):
             target[row] = first_item
-        for row in range(1, column.rows + 1):
-            target[first_row + row] = first_item + source[row]
+        job.fetched = stream(
+            sink.offsets + INT64_SIZE * (first_row + 1),
+            column.offsets + INT64_SIZE,
+            INT64_SIZE * column.rows,
+            first_item,
+            job.fetched,
+            job.base + 2 * job.size,
+        )
     elif column.data:
         zero(sink.data + filled * width, (first_row - filled) * width)
     if column.data:
-        copy(sink.data + first_item * width, column.data, column.count * width)
+        job.fetched = stream(
+            sink.data + first_item * width, column.data, column.count * width, 0, job.fetched, job.base + 2 * job.size
+        )

@@ -24,7 +24,12 @@ SHORT_COPY = 32  # Short bytes are loaded this many at a time, back from their e
 _NUMBA_INTERNALS = {
     "numba.core.caching": ["FunctionCache", "IndexDataCacheFile._load_index", "IndexDataCacheFile._load_data"],
     "numba.core.cgutils": ["get_or_insert_function", "raw_memcpy", "memset", "if_unlikely"],
-    "numba.core.compiler": ["compile_extra", "Flags.no_compile", "Flags.no_cpython_wrapper"],
+    "numba.core.compiler": [
+        "compile_extra",
+        "DefaultPassBuilder.define_nopython_pipeline",
+        "Flags.no_compile",
+        "Flags.no_cpython_wrapper",
+    ],
     "numba.core.cpu": ["CPUContext.active_code_library", "CPUContext.declare_function", "CPUContext.call_conv"],
     "numba.core.registry": ["cpu_target"],
     "numba.core.typing.templates": ["AttributeTemplate"],

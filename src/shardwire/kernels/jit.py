@@ -13,10 +13,11 @@ from typing import Any, TypeVar, cast, get_args
 
 import numba
 from numba import types
-from numba.core import cgutils, compiler
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from shardwire.kernels.cache import KernelCache
+from shardwire.kernels.compiling import compile_into
 from shardwire.kernels.structs import pointer_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -82,13 +83,7 @@ def _subroutine(function: Function, inlining: str) -> Function:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         library = context.active_code_library
         if library not in compiled:
-            flags = compiler.Flags()
-            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-            flags.error_model = "numpy"
-            compiled[library] = compiler.compile_extra(
-                context.typing_context, context, function, signature.args, signature.return_type, flags, {}, library
-            ).fndesc
-            library.get_function(compiled[library].mangled_name).linkage = "linkonce_odr"  # dropped if unused
+            compiled[library] = compile_into(library, context, function, signature)
         callee = context.declare_function(builder.module, compiled[library])
         status, result = context.call_conv.call_function(
             builder, callee, signature.return_type, signature.args, args, attrs=(inlining,)

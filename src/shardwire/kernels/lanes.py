@@ -1,4 +1,4 @@
-"""Eight int64s that kernels compute with as if they were one.
+"""Eight int32s that kernels compute with as if they were one.
 
 Operators work lane by lane, and an int stands for eight copies of itself. A comparison gives -1 or
 0 in each lane, and `>>` shifts zeros in. LLVM maps all this onto whatever vectors the CPU has.
@@ -8,17 +8,19 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from shardwire.kernels.jit import builtin, inline
-from shardwire.kernels.machine import BIT, LANE, as_bits, call, has_feature, load, pick, splat, store
-from shardwire.kernels.structs import BYTE, WORD
+from shardwire.kernels.machine import LANE, as_bits, call, count_ones, load, pick, splat, store
+from shardwire.kernels.structs import BYTE, WORD, Int32s, address_of, view
+from shardwire.kernels.tables import INT32_SIZE
 
 WIDTH = 8
-_VECTOR = ir.VectorType(WORD, WIDTH)
+_VECTOR = ir.VectorType(LANE, WIDTH)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -48,7 +50,7 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 @lower_cast(types.Integer, _LanesType)
 def _from_int(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
-    return splat(builder, context.cast(builder, value, source, types.int64), WIDTH)
+    return splat(builder, context.cast(builder, value, source, types.int32), WIDTH)
 
 
 def _define(function: Any, emit: Callable[..., Any]) -> None:
@@ -105,11 +107,6 @@ def spread(builder: Any, value: Any) -> Any:
     return value
 
 
-@_giving_lanes(_INT)
-def counting_from(builder: Any, first: Any) -> Any:
-    return builder.add(splat(builder, first, WIDTH), _VECTOR(list(range(WIDTH))))
-
-
 @_giving_lanes(_LANES, _LANES, _LANES)
 def where(builder: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     return builder.select(_truths(builder, mask), if_true, if_false)
@@ -121,38 +118,50 @@ def true_bits(builder: Any, mask: Any) -> Any:
     return as_bits(builder, _truths(builder, mask))
 
 
-@_giving_lanes(_LANES)
-def count_bytes(builder: Any, mask: Any) -> Any:
-    """How many of each lane's bytes are 0xFF, where the others are 0."""
-    if has_feature("avx512vpopcntdq"):
-        return builder.lshr(call(builder, f"llvm.ctpop.v{WIDTH}i64", _VECTOR, mask), _VECTOR(3))
-    ones = builder.and_(mask, _VECTOR(0x0101010101010101))
-    for bits in (32, 16, 8):
-        ones = builder.add(ones, builder.lshr(ones, _VECTOR(bits)))
-    return builder.and_(ones, _VECTOR(0xFF))
+@_giving_lanes(_LANES, _LANES)
+def minimum(builder: Any, one: Any, other: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", one, other), one, other)
+
+
+@_giving_int(_LANES)
+def lowest_lane(builder: Any, value: Any) -> Any:
+    return builder.sext(call(builder, f"llvm.vector.reduce.smin.v{WIDTH}i32", LANE, value), WORD)
 
 
 @_giving_lanes(_INT)
-def load_words(builder: Any, address: Any) -> Any:
+def _load(builder: Any, address: Any) -> Any:
     return load(builder, address, _VECTOR)
 
 
-@_giving_lanes(_INT, _INT)
-def load_of_pairs(builder: Any, address: Any, member: Any) -> Any:
-    """The first (`member` 0) or second word of each of eight pairs."""
-    words = load(builder, address, ir.VectorType(WORD, 2 * WIDTH))
-    firsts, seconds = (pick(builder, words, words, range(start, 2 * WIDTH, 2)) for start in (0, 1))
-    return builder.select(builder.trunc(member, BIT), seconds, firsts)
+@_giving_int(_INT, _LANES)
+def _store(builder: Any, address: Any, value: Any) -> None:
+    store(builder, address, value)
+
+
+@_giving_lanes(_INT)
+def load_firsts(builder: Any, address: Any) -> Any:
+    """Of eight pairs."""
+    pairs = load(builder, address, ir.VectorType(LANE, 2 * WIDTH))
+    return pick(builder, pairs, pairs, range(0, 2 * WIDTH, 2))
+
+
+@_giving_lanes(_INT)
+def load_seconds(builder: Any, address: Any) -> Any:
+    pairs = load(builder, address, ir.VectorType(LANE, 2 * WIDTH))
+    return pick(builder, pairs, pairs, range(1, 2 * WIDTH, 2))
+
+
+@_giving_int(_INT, _LANES, _LANES)
+def store_pairs(builder: Any, address: Any, firsts: Any, seconds: Any) -> None:
+    store(
+        builder, address, pick(builder, firsts, seconds, [lane + half for lane in range(WIDTH) for half in (0, WIDTH)])
+    )
 
 
 @_giving_int(_INT, _LANES)
 def store_words(builder: Any, address: Any, value: Any) -> None:
-    store(builder, address, value)
-
-
-@_giving_int(_INT, _LANES)
-def store_int32s(builder: Any, address: Any, value: Any) -> None:
-    store(builder, address, builder.trunc(value, ir.VectorType(LANE, WIDTH)))
+    """As int64s. No lane may be negative."""
+    store(builder, address, builder.zext(value, ir.VectorType(WORD, WIDTH)))
 
 
 @_giving_int(_INT, _LANES)
@@ -160,30 +169,27 @@ def store_bytes(builder: Any, address: Any, value: Any) -> None:
     store(builder, address, builder.trunc(value, ir.VectorType(BYTE, WIDTH)))
 
 
-@_giving_int(_INT, _LANES, _LANES, _LANES)
-def append_pairs(builder: Any, address: Any, mask: Any, firsts: Any, seconds: Any) -> Any:
-    """Stores a pair of words for each true lane, and returns the address after them. May scribble on eight pairs."""
-    truths = _truths(builder, mask)
-    bits = as_bits(builder, truths)
-
-    def after(lanes: int) -> Any:
-        return builder.add(address, builder.shl(builder.ctpop(builder.and_(bits, WORD((1 << lanes) - 1))), WORD(4)))
-
-    if has_feature("avx512f"):
-        name = "llvm.x86.avx512.mask.compress.v8i64"
-        firsts, seconds = (call(builder, name, _VECTOR, each, each, truths) for each in (firsts, seconds))
-        in_turn = [lane + half for lane in range(WIDTH) for half in (0, WIDTH)]
-        store(builder, address, pick(builder, firsts, seconds, in_turn))
-    else:
-        for lane in range(WIDTH):
-            store(builder, after(lane), pick(builder, firsts, seconds, [lane, lane + WIDTH]))
-    return after(WIDTH)
+@inline
+def load_lanes(numbers: Int32s, first: int) -> Lanes:
+    return _load(address_of(numbers) + INT32_SIZE * first)
 
 
 @inline
-def low_half(pairs: Lanes) -> Lanes:
-    """Of two int32s side by side, the first."""
-    return pairs & 0xFFFFFFFF
+def store_lanes(numbers: Int32s, first: int, value: Lanes) -> None:
+    _store(address_of(numbers) + INT32_SIZE * first, value)
+
+
+# For each set of eight bits: the places of those that are set, and then the others.
+SET_BITS = np.argsort(1 - (np.arange(1 << WIDTH)[:, None] >> np.arange(WIDTH) & 1), kind="stable").astype(np.int32)
+
+
+@inline
+def append_true(numbers: Int32s, count: int, mask: Lanes, first: int) -> int:
+    """Appends `first` plus the place of each true lane, and returns the new count. May scribble on eight numbers."""
+    bits = true_bits(mask)
+    places = view(Int32s, int(np.int64(SET_BITS.ctypes.data)))
+    store_lanes(numbers, count, load_lanes(places, WIDTH * bits) + first)
+    return count + count_ones(bits)
 
 
 @inline

@@ -1,8 +1,8 @@
 """Loops over lists of items that all have one width. Offsets, starts and lengths are int64."""
 
 from shardwire.kernels.jit import inline, kernel
-from shardwire.kernels.machine import copy
-from shardwire.kernels.structs import Bytes, Int64s, view
+from shardwire.kernels.machine import WORDS_IN_A_LINE, choose, copy, fill_line, zero
+from shardwire.kernels.structs import Bytes, Int32s, Int64s, view
 from shardwire.kernels.tables import INT32_SIZE, INT64_SIZE
 
 
@@ -41,3 +41,57 @@ def _keep_flagged(target: int, source: int, flags: Bytes, count: int, width: int
     for index in range(count):
         copy(target, source + width * index, width)
         target += width * (flags[index] != 0)
+
+
+@kernel
+def spread_items(target: int, source: int, ranks: int, count: int, width: int) -> None:
+    """Puts the next item wherever the `count + 1` ranks rise, and a zero elsewhere."""
+    rank = view(Int64s, ranks)
+    while count and rank[count - 1] == rank[count]:  # These ranks lie past the source.
+        count -= 1
+        zero(target + width * count, width)
+    for index in range(count):
+        kept_bits = rank[index] - rank[index + 1]
+        if width == INT64_SIZE:
+            view(Int64s, target)[index] = view(Int64s, source)[rank[index]] & kept_bits
+        elif width == INT32_SIZE:
+            view(Int32s, target)[index] = view(Int32s, source)[rank[index]] & kept_bits
+        elif width == 1:
+            view(Bytes, target)[index] = view(Bytes, source)[rank[index]] & kept_bits
+        else:
+            zero(target + width * index, width)
+            copy(target + width * index, source + width * rank[index], width & kept_bits)
+
+
+@kernel
+def repeat_words(target: int, source: int, offsets: int, count: int) -> None:
+    """Fills each list with its row's word, or without a source with its row's number. Scribbles on a line more."""
+    ends = view(Int64s, offsets)
+    for row in range(count):
+        word, start, stop = view(Int64s, source)[row] if source else row, ends[row], ends[row + 1]
+        fill_line(target + INT64_SIZE * start, word)
+        while start + WORDS_IN_A_LINE < stop:
+            start += WORDS_IN_A_LINE
+            fill_line(target + INT64_SIZE * start, word)
+
+
+@kernel
+def translate_words(target: int, source: int, count: int, table: int, size: int) -> None:
+    """A word from 0 up to `size` becomes its entry in the table, and any other stays."""
+    for index in range(count):
+        word = view(Int64s, source)[index]
+        is_listed = (word >= 0) & (word < size)
+        view(Int64s, target)[index] = choose(is_listed, view(Int64s, table)[choose(is_listed, word, 0)], word)
+
+
+@kernel
+def sum_words(target: int, source: int, offsets: int, count: int) -> bool:
+    """Returns whether every word fits 32 bits, beside its sign."""
+    words, ends, all_bits = view(Int64s, source), view(Int64s, offsets), 0
+    for row in range(count):
+        total = 0
+        for index in range(ends[row], ends[row + 1]):
+            total += words[index]
+            all_bits |= words[index] ^ (words[index] >> 63)
+        view(Int64s, target)[row] = total
+    return all_bits >> 32 == 0

@@ -1,6 +1,6 @@
 """Loads, bit counts and vector operations, as portable LLVM IR.
 
-What names an instruction set, here and in `lanes`, has a portable twin, which the tests run
+What names an instruction set has a portable twin, which the tests run
 with NUMBA_CPU_NAME=generic. Words are little-endian, as on x86-64 and Arm.
 """
 
@@ -30,9 +30,14 @@ def instruction(emit: Callable[Concatenate[Any, Operands], Any], count: int | No
     return cast(Callable[Operands, int], builtin(emit.__name__, lambda: types.int64(*operands), count, codegen))
 
 
+def _target() -> Any:
+    """The system, the CPU and its features."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
 def has_feature(name: str) -> bool:
     """Whether the CPU that kernels are compiled for has an instruction set."""
-    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return f"+{name}" in _target()[2].split(",")
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -64,8 +69,46 @@ def store_word(builder: Any, address: Any, value: Any) -> None:
 
 
 @instruction
+def copy_16(builder: Any, target: Any, source: Any) -> None:
+    store(builder, target, load(builder, source, ir.VectorType(BYTE, 16)))
+
+
+@instruction
 def copy_32(builder: Any, target: Any, source: Any) -> None:
     store(builder, target, load(builder, source, ir.VectorType(BYTE, 32)))
+
+
+LINE = 64  # bytes of the cache
+WORDS_IN_A_LINE = LINE // 8
+
+
+@instruction
+def fill_line(builder: Any, target: Any, word: Any) -> None:
+    store(builder, target, splat(builder, word, WORDS_IN_A_LINE))
+
+
+@instruction
+def stream_line(builder: Any, target: Any, source: Any, addend: Any) -> None:
+    """Adds a number to eight int64s, and writes them to a whole line without reading that into the cache."""
+    words = ir.VectorType(WORD, WORDS_IN_A_LINE)
+    sums = builder.add(load(builder, source, words), splat(builder, addend, words.count))
+    stored = builder.store(sums, builder.inttoptr(target, words.as_pointer()), align=LINE)
+    stored.set_metadata("nontemporal", builder.module.add_metadata([LANE(1)]))
+
+
+@instruction
+def finish_streaming(builder: Any) -> None:
+    """Only then can another thread see the lines."""
+    if _target()[0].startswith("x86"):
+        call(builder, "llvm.x86.sse.sfence", ir.VoidType())
+    builder.fence("seq_cst")
+
+
+@instruction
+def prefetch(builder: Any, address: Any) -> None:
+    """Any address will do."""
+    pointer = builder.inttoptr(address, BYTE.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, LANE(0), LANE(2), LANE(1))
 
 
 @instruction
@@ -157,7 +200,7 @@ def _shuffle(builder: Any, window: Any, pattern_address: Any) -> Any:
     pattern = load(builder, pattern_address, window.type)
     if has_feature("ssse3"):
         return call(builder, "llvm.x86.ssse3.pshuf.b.128", window.type, window, pattern)
-    if cpu_target.target_context.codegen().magic_tuple()[0].startswith(("aarch64", "arm64")):
+    if _target()[0].startswith(("aarch64", "arm64")):
         return call(builder, "llvm.aarch64.neon.tbl1.v16i8", window.type, window, pattern)
     result = window.type(ir.Undefined)
     for lane in map(LANE, range(16)):
@@ -172,19 +215,46 @@ def _shifted_part(builder: Any, lanes: Any, mask: int, bits: int) -> Any:
 
 
 @instruction
-def expand_short_varints(builder: Any, target: Any, source: Any, pattern: Any) -> None:
-    """Decodes eight varints of up to four bytes, from 16 source bytes into eight int64s.
-
-    The 32 bytes at `pattern` name the first four source bytes of each varint.
-    """
+def pick_bytes(builder: Any, target: Any, source: Any, pattern: Any) -> None:
+    """Stores 32 bytes, each the one of 16 source bytes that the pattern names."""
     window = load(builder, source, ir.VectorType(BYTE, 16))
-    halves = [_shuffle(builder, window, builder.add(pattern, WORD(offset))) for offset in (0, 16)]
-    lanes = builder.bitcast(pick(builder, halves[0], halves[1], range(32)), ir.VectorType(LANE, 8))
-    last_bytes = builder.and_(builder.xor(lanes, lanes.type(-1)), lanes.type(0x80808080))
-    lanes = builder.and_(lanes, builder.xor(last_bytes, builder.sub(last_bytes, lanes.type(1))))
-    pairs = builder.or_(_shifted_part(builder, lanes, 0x007F007F, 0), _shifted_part(builder, lanes, 0x7F007F00, -1))
-    values = builder.or_(_shifted_part(builder, pairs, 0x3FFF, 0), _shifted_part(builder, pairs, 0x3FFF0000, -2))
-    store(builder, target, builder.zext(values, ir.VectorType(WORD, 8)))
+    if has_feature("avx2"):
+        twice = pick(builder, window, window, range(32))
+        store(
+            builder,
+            target,
+            call(builder, "llvm.x86.avx2.pshuf.b", twice.type, twice, load(builder, pattern, twice.type)),
+        )
+        return
+    for offset in map(WORD, (0, 16)):
+        store(builder, builder.add(target, offset), _shuffle(builder, window, builder.add(pattern, offset)))
+
+
+@instruction
+def pick_few_bytes(builder: Any, target: Any, source: Any, pattern: Any) -> None:
+    """The first half of `pick_bytes`."""
+    store(builder, target, _shuffle(builder, load(builder, source, ir.VectorType(BYTE, 16)), pattern))
+
+
+def _moves_bits() -> bool:
+    """AMD's first CPUs with these instructions take hundreds of cycles for them."""
+    return has_feature("bmi2") and _target()[1] not in ("bdver4", "znver1", "znver2")
+
+
+@instruction
+def can_move_bits(builder: Any) -> Any:
+    """Whether `extract_bits` and `deposit_bits` exist. It is a constant."""
+    return WORD(int(_moves_bits()))
+
+
+@instruction
+def extract_bits(builder: Any, value: Any, mask: Any) -> Any:
+    return call(builder, "llvm.x86.bmi.pext.64", WORD, value, mask) if _moves_bits() else None
+
+
+@instruction
+def deposit_bits(builder: Any, value: Any, mask: Any) -> Any:
+    return call(builder, "llvm.x86.bmi.pdep.64", WORD, value, mask) if _moves_bits() else None
 
 
 @instruction

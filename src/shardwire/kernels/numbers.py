@@ -26,25 +26,29 @@ def keep_numbers(job: Job, column: Column, wide: Int64s, count: int) -> None:
         column.data = address_of(wide)
         return
     column.data = take(job.results, field.width * count)
+    narrow(field, wide, count, column.data)
+
+
+@helper
+def narrow(field: Field, wide: Int64s, count: int, target: int) -> None:
+    """For a field that is not stored as read. May change the wire values."""
     if field.form == BOOL:
-        flags = view(Bytes, column.data)
         for index in range(count):
-            flags[index] = wide[index] != 0
+            view(Bytes, target)[index] = wide[index] != 0
         return
     if field.form == ZIGZAG:
         kept_bits = -1 if field.width == 8 else 0xFFFFFFFF
-        target = view(Int64s, column.data) if field.width == 8 else wide
+        signed = view(Int64s, target) if field.width == 8 else wide
         for index in range(count):
-            target[index] = shift_right(wide[index] & kept_bits, 1) ^ -(wide[index] & 1)
+            signed[index] = shift_right(wide[index] & kept_bits, 1) ^ -(wide[index] & 1)
     if field.width == 4:
-        narrow = view(Int32s, column.data)
         for index in range(count):
-            narrow[index] = wide[index]
+            view(Int32s, target)[index] = wide[index]
 
 
 @helper
 def widen(field: Field, data: int, count: int, wide: Int64s) -> None:
-    """The inverse of `keep_numbers`."""
+    """The inverse of `narrow`."""
     if field.width == 1:
         for index in range(count):
             wide[index] = view(Bytes, data)[index] != 0

@@ -37,6 +37,9 @@ SIGNED, UNSIGNED, ZIGZAG, BOOL, FLOAT, TEXT, BYTES, UNKNOWN, MESSAGE = range(9)
 NONE = -1
 
 
+SMALL_ENUMS = 63
+
+
 class Field(Struct):
     number: int
     wire: int  # of one element
@@ -57,6 +60,7 @@ class Field(Struct):
     child: int  # index of the message type
     enum_values: Int64s  # sorted; only for a closed enum
     enum_size: int
+    small_enum_values: int  # a bit for each of those from 0 up to `SMALL_ENUMS`
 
 
 class Type(Struct):
@@ -123,7 +127,7 @@ class Fault(Struct):
 
 
 class Region(Struct):
-    """Scratch memory, handed out from low to high. `SLACK` writable bytes follow its end."""
+    """Scratch memory, handed out from low to high. `SLACK` usable bytes follow its end."""
 
     start: int
     next: int
@@ -146,13 +150,11 @@ class Job(Struct):
     rows: Span
     row_count: int
     has_refused_rows: int  # such a row is empty, with minus the cause in `at`
+    fetched: int  # how far the bytes after the block have been asked for
     staging: int  # where the payloads of a list are copied side by side
 
     # Small scratch, each for one use. `codec/workspace.py` has their sizes.
     group_stack: Int32s
-    ahead: int  # the next bytes of some messages: see `passes._look_ahead`
-    long_varints: int  # those that the sweep has set aside
-    long_varint_places: Int32s
     buffer: int  # a `cpython.Buffer`
     dict_cursor: int  # a `cpython.DictCursor`
     text_size: Int64s  # where CPython writes the size of a string
@@ -163,6 +165,8 @@ class Job(Struct):
     pending: Region
     table: Region  # of Column
     faults: Region  # of Fault
+    filters_maps: int  # Until a map proves to need it, every entry is taken as it comes.
+    doubts_maps: int
     root: int  # index of the root column
     fault_of_row: int  # address of each row's index in `faults` as int32, or 0 while all are good
 

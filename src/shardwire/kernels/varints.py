@@ -18,6 +18,15 @@ def varint_words(value: int) -> tuple[int, int, int]:
 
 
 @inline
+def short_varint_word(value: int) -> tuple[int, int]:
+    """The bytes and the size of a value of up to 28 bits."""
+    word = (value & 0x00003FFF) | ((value & 0x0FFFC000) << 2)
+    word = (word & 0x007F007F) | ((word & 0x3F803F80) << 1)
+    second, third, fourth = -int(value >= 1 << 7), -int(value >= 1 << 14), -int(value >= 1 << 21)
+    return word | (second & 0x80) | (third & 0x8000) | (fourth & 0x800000), 1 - second - third - fourth
+
+
+@inline
 def write_varint(address: int, value: int) -> int:
     """Returns its size. Scribbles on 16 bytes whatever the size."""
     head, tail, size = varint_words(value)

@@ -1,6 +1,6 @@
 """Google's classes, which also do the JSON and the text. Messages cross as bytes."""
 
-from typing import Any
+from typing import Any, cast
 
 from shardwire.extras import require
 from shardwire.schema import Schema
@@ -27,15 +27,17 @@ def _usual_class(schema: Schema) -> Any:
 
 def _check_type(schema: Schema, cls: Any) -> None:
     name = getattr(getattr(cls, "DESCRIPTOR", None), "full_name", None)
-    if not isinstance(cls, type) or name != schema.name:
-        given = name if isinstance(cls, type) and name else getattr(cls, "__name__", f"a {type(cls).__name__}")
-        raise TypeError(f"expected the class of Google's protobuf for {schema.name}, not {given}")
+    if name != schema.name:
+        given = name or f"{cls.__name__}, which is none of its types"
+        raise TypeError(f"Google's protobuf must give a {schema.name}, not {given}")
 
 
 def as_protobuf(schema: Schema, data: bytes, cls: Any) -> Any:
     cls = _usual_class(schema) if cls is None else cls
+    if not isinstance(cls, type):
+        raise TypeError("to_protobuf takes a class, and no instance")
     _check_type(schema, cls)
-    return cls.FromString(data)
+    return cast(Any, cls).FromString(data)
 
 
 def bytes_of_protobuf(schema: Schema, message: Any) -> bytes:
@@ -49,7 +51,7 @@ def written(form: str, schema: Schema, data: bytes, options: dict[str, Any]) -> 
     write = library.MessageToJson if form == "json" else library.MessageToString
     try:
         return str(write(message, **{"descriptor_pool": message.DESCRIPTOR.file.pool, **options}))
-    except (library.Error, ValueError) as error:
+    except (library.Error, ValueError, TypeError) as error:
         raise ValueError(f"this {schema.name} cannot be written as {form}: {error}") from None
 
 

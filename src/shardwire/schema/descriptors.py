@@ -2,6 +2,7 @@
 
 import contextlib
 import copyreg
+import re
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -37,7 +38,7 @@ def schema_of(message_type: Any) -> Schema:
         advice = ": message_type(name, descriptors=...) loads a type by name" if isinstance(message_type, str) else ""
         raise TypeError(f"expected a message class or a protobuf Descriptor, not {given}{advice}")
     if message_type not in _BY_DESCRIPTOR:
-        definition = message_type.full_name, _files(message_type.file)
+        definition = message_type.full_name, tuple(map(_definition, _files(message_type.file)))
         _BY_DESCRIPTOR[message_type] = _BY_DEFINITION.setdefault(definition, _convert(message_type))
     return _BY_DESCRIPTOR[message_type]
 
@@ -101,9 +102,25 @@ def _files(file: Any) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys([*imported, file.serialized_pb]))
 
 
+@cache
+def _definition(data: bytes) -> bytes:
+    """A file without what depends on how it was compiled: the names of files, and the usual names in JSON."""
+    file = require("google.protobuf.descriptor_pb2").FileDescriptorProto.FromString(data)
+    file.ClearField("name")
+    file.ClearField("dependency")
+    messages, fields = list(file.message_type), list(file.extension)
+    for message in messages:  # grows as it goes
+        messages += message.nested_type
+        fields += [*message.field, *message.extension]
+    for field in fields:
+        if field.json_name == re.sub("_+(.?)", lambda match: match[1].upper(), field.name):
+            field.ClearField("json_name")
+    return bytes(file.SerializeToString())
+
+
 def _restore(name: str, files: tuple[bytes, ...], *unused: object) -> Schema:
     """Pickles of version 1 pass a third argument."""
-    return _BY_DEFINITION.get((name, files)) or schema_of(pool_of(files).FindMessageTypeByName(name))
+    return schema_of(pool_of(files).FindMessageTypeByName(name))
 
 
 @cache

@@ -54,7 +54,8 @@ def _compiled(path: Path) -> bytes:
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="backslashreplace")
         if done.returncode:
-            raise ValueError(f"protoc refuses it: {' '.join(done.stderr.splitlines()[:3])}")
+            advice = " For imports from elsewhere, give a descriptor set." if "not found" in done.stderr else ""
+            raise ValueError(f"protoc refuses it: {' '.join(done.stderr.splitlines()[:3])}{advice}")
         return result.read_bytes()
 
 

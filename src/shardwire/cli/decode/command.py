@@ -37,6 +37,9 @@ def run_decode(
 ) -> int:
     if framing and delimited is False:
         raise click.UsageError("--framing is for streams, and cannot go with --single")
+    if explode and unknown == "keep":
+        raise click.UsageError("--explode gives no unknown fields, and cannot go with --unknown keep")
+    to = None if to == "-" else to
     form = _checked_form(form, to)
     kind = _built_in(type_name) if descriptors is None else _loaded(type_name, descriptors)
     paths = None if fields is None else [name.strip() for name in fields.split(",")]

@@ -1,20 +1,21 @@
 """Turns the batches of many files into the parts of one table, each of a bounded size."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from shardwire.batch.arrow_out import ERROR_COLUMN
 from shardwire.batch.core import Batch
+from shardwire.batch.exporter import UnfitError
 from shardwire.batch.functions import concat, decode
 from shardwire.batch.style import Style
 from shardwire.cli import output
 from shardwire.cli.decode.reading import Reader
 from shardwire.cli.progress import progress
+from shardwire.columns.arrays import Array
 from shardwire.compression import DAMAGE
 from shardwire.frames import labels
 from shardwire.text import path_text
@@ -28,7 +29,7 @@ class _Rows(NamedTuple):
 
     batch: Batch
     path: str
-    numbers: Any
+    numbers: Array
 
 
 class Tabulator:
@@ -74,17 +75,23 @@ class Tabulator:
                 batch = whole[start : start + most_rows]
                 for fault in batch.errors:
                     self._report(path, str(fault) if fault.place else fault.detail)
-                self._check(batch, first)
-                good = np.flatnonzero(batch.valid)
+                good = self._fit_rows(batch, path, first)
                 yield _Rows(batch if len(good) == len(batch) else batch[good], path, first + good)
                 first += len(batch)
 
-    def _check(self, batch: Batch, first: int) -> None:
-        """A value that no table can hold must be blamed on its own file."""
-        try:
-            batch.to_arrow(self._style.unknown, "numbers", self._style.well_known)
-        except ValueError as error:
-            raise ValueError(re.sub(r"^row (\d+)", lambda row: f"row {first + int(row[1])}", str(error))) from None
+    def _fit_rows(self, batch: Batch, path: str, first: int) -> Array:
+        """The valid rows. One with a value that no table can hold is bad too."""
+        good = np.flatnonzero(batch.valid)
+        while True:
+            kept = batch if len(good) == len(batch) else batch[good]
+            try:
+                kept.to_arrow(self._style.unknown, "numbers", self._style.well_known)
+            except UnfitError as error:
+                for row in good[error.rows].tolist():
+                    self._report(path, f"row {first + row}: {error.cause}")
+                good = np.delete(good, error.rows)
+            else:
+                return good
 
     def _report(self, path: str, cause: str) -> None:
         self.has_failed = True

@@ -265,7 +265,7 @@ def _unannotated(
     count_by_file = np.bincount(configurations["file_id"].to_numpy())
     counts = count_by_file[file]
     value = np.repeat(listed, counts)
-    configuration = ranges(offsets_of(count_by_file)[file], counts, offsets_of(counts))
+    configuration = ranges(offsets_of(count_by_file)[file], offsets_of(counts))
 
     is_listed = (graphs.role[placed_value] != ACTIVATION) & (placed_configuration != NO_CONFIGURATION)
     placed_pairs = (placed_value * len(configurations) + placed_configuration)[is_listed]

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardwire.batch.core import Batch, records_of, type_name_of
-from shardwire.columns import Ragged
-from shardwire.columns.arrays import Array
-from shardwire.columns.inner import as_ragged
-from shardwire.formats.onnx.devices import NO_GROUP, DeviceLists, find_keys
+from shardwire.batch.core import Batch, records_of, type_name_of, with_records
+from shardwire.columns import Records
+from shardwire.columns.arrays import Array, frozen, rows_holding, translated
+from shardwire.formats.onnx.devices import NO_GROUP, Groups
 from shardwire.message.values import checked_item
 from shardwire.protos.onnx import NodeDeviceConfigurationProto, ShardingSpecProto
 from shardwire.schema import schema_of
@@ -23,32 +22,34 @@ def remap_devices(batch: Batch, mapping: Mapping[int, int]) -> Batch:
     """
     if not hasattr(mapping, "items"):
         raise TypeError(f"the mapping must be a dict from old device to new, not {type(mapping).__name__}")
-    if type_name_of(batch) == NodeDeviceConfigurationProto.type_name:
-        specs = batch["sharding_spec"]
-        changed = _remapped(specs.values, mapping, specs.parents)
-        return batch.replace({"sharding_spec": Ragged(changed, specs.offsets)})
-    if batch.type_name != ShardingSpecProto.type_name:
-        raise TypeError(f"remap_devices takes a batch of ShardingSpecProto, not of {batch.type_name}")
-    return _remapped(batch, mapping, np.arange(len(batch)))
-
-
-def _remapped(specs: Batch, mapping: Mapping[int, int], rows: Array) -> Batch:
     field = schema_of(ShardingSpecProto).field("device")
     pairs = sorted([checked_item(field, device, "a device number") for device in pair] for pair in mapping.items())
     old, new = np.array(pairs, np.int64).reshape(-1, 2).T
-    entries, keys, members, group_of_entry = DeviceLists.of(records_of(specs))
+    if type_name_of(batch) == ShardingSpecProto.type_name:
+        return with_records(batch, _remapped(records_of(batch), old, new, np.arange(len(batch) + 1)))
+    if batch.type_name != NodeDeviceConfigurationProto.type_name:
+        raise TypeError(f"remap_devices takes a batch of ShardingSpecProto, not of {batch.type_name}")
+    specs = records_of(batch).lists("sharding_spec")
+    changed = _remapped(specs.values, old, new, specs.offsets)
+    return with_records(batch, records_of(batch).with_items("sharding_spec", changed))
 
-    def renumbered(devices: Array, spec: Array, is_device: Array | bool) -> Array:
-        if not pairs:
-            return devices
-        places = np.minimum(np.searchsorted(old, devices), len(old) - 1)
-        result = np.where((old[places] == devices) & is_device, new[places], devices)
-        moved = np.flatnonzero((result != devices) & np.isin(result, keys.values))
-        if len(clashes := moved[find_keys(keys, spec[moved], result[moved]) != NO_GROUP]):
-            row, before, after = rows[spec[clashes[0]]], devices[clashes[0]], result[clashes[0]]
-            raise ValueError(f"row {row}: device {before} would become {after}, which is a group's key there")
-        return result
 
-    devices = renumbered(entries.values, entries.parents, group_of_entry == NO_GROUP)
-    grouped = renumbered(members.values, keys.parents[members.parents], True)
-    return specs.replace({"device": as_ragged(devices, entries.offsets), "index_to_device_group_map.value": grouped})
+def _remapped(specs: Records, old: Array, new: Array, row_offsets: Array) -> Records:
+    entries, groups = specs.lists("device"), Groups.of(specs)
+    devices, members = translated(entries.values, old, new), translated(groups.members.values, old, new)
+    uses = groups.uses_in(entries)
+    devices[uses.entry] = entries.values[uses.entry]
+    if np.isin(groups.keys.values, new).any():
+        spec_of_member = groups.keys.parents[groups.members.parents]
+        for before, after, spec in (
+            (entries.values, devices, entries.parents),
+            (groups.members.values, members, spec_of_member),
+        ):
+            moved = np.flatnonzero((before != after) & (groups.keys.lengths > 0)[spec])
+            for clash in moved[groups.find(spec[moved], after[moved]) != NO_GROUP][:1]:
+                row = rows_holding(row_offsets, spec[clash])
+                raise ValueError(
+                    f"row {row}: device {before[clash]} would become {after[clash]}, which is a group's key there"
+                )
+    new_groups = specs.lists("index_to_device_group_map").values.with_items("value", frozen(members))
+    return specs.with_items("device", frozen(devices)).with_items("index_to_device_group_map", new_groups)

@@ -116,7 +116,7 @@ def _assignment(
 
     # By device, with the groups expanded.
     spec = np.repeat(entry_spec, entry_sizes)
-    partition = lists.expanded(entry_sizes).values
+    partition = lists.expanded(entry_sizes)
     tile = _in_order_of_axis(np.repeat(entry_tile, entry_sizes), spec, grid)
     is_again = is_repeat(spec, partition)
     if is_again.any():

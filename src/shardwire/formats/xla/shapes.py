@@ -30,7 +30,7 @@ def leaves_of(shapes: Records) -> Ragged[Records]:
     ends = inner.offsets[elements.offsets]
     counts = np.where(wraps, np.diff(ends), 1)
     starts, offsets = np.where(wraps, len(shapes) + ends[:-1], np.arange(len(shapes))), offsets_of(counts)
-    return as_ragged(take(concatenate([own, inner.values]), ranges(starts, counts, offsets)), offsets)
+    return as_ragged(take(concatenate([own, inner.values]), ranges(starts, offsets)), offsets)
 
 
 def dims_of(arrays: Records) -> Shapes:

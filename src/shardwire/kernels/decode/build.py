@@ -1,17 +1,19 @@
 """Turns one field's bucket, in wire order, into its column."""
 
-from shardwire.kernels.decode.contents import check_text, queue_messages
-from shardwire.kernels.decode.events import HAS_TAG, Bucket, UnknownEvent, copy_event, measure, report
+from shardwire.kernels.decode.contents import check_text, file_taken, join, list_contents, measure, queue_messages
+from shardwire.kernels.decode.events import HAS_TAG, Bucket, UnknownEvent, copy_event, report
+from shardwire.kernels.decode.passes import carry_forward
 from shardwire.kernels.decode.sweep import build_varint_lists
 from shardwire.kernels.decode.wire import MAX_TAG, copy_contents, locate, source_of, varint_value
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.machine import copy, load_word, zero
+from shardwire.kernels.machine import load_word, trailing_zeros, zero
 from shardwire.kernels.numbers import keep_numbers, take_wide
-from shardwire.kernels.scratch import add_column, take, take_zeros
+from shardwire.kernels.scratch import add_column, columns_of, shrink_last, take, take_zeros
 from shardwire.kernels.structs import Bytes, Int32s, Int64s, address_of, view
 from shardwire.kernels.tables import (
     INT32_SIZE,
     INT64_SIZE,
+    MAX_DEPTH,
     MESSAGE,
     PARTIAL_ELEMENT,
     TEXT,
@@ -26,73 +28,134 @@ from shardwire.kernels.varints import write_varint
 
 @inline
 def build_column(job: Job, parent: int, field_index: int, bucket: Bucket) -> None:
+    """But for a singular number, the bucket has either events or what a pass took."""
     field = job.fields[field_index]
     column = add_column(job, parent, field_index)
     if field.form < TEXT and not field.repeated:
         _build_numbers(job, column, bucket)
         return
-    if bucket.offsets:
-        column.offsets, column.count = bucket.offsets, bucket.count
-        if field.form == MESSAGE:
-            queue_messages(job, column, bucket)
-        return
-    is_dense = bucket.count == column.rows and not bucket.may_repeat
-    if field.tracks_presence and field.form != MESSAGE:
-        _mark_present(job, column, bucket, is_dense)
-    column.offsets = take(job.results, INT64_SIZE * (column.rows + 1))
-    zero(column.offsets, INT64_SIZE if is_dense else INT64_SIZE * (column.rows + 1))
-    offsets = view(Int64s, column.offsets)
-    if field.form == MESSAGE:
-        queue_messages(job, column, bucket)
-        if field.repeated or not bucket.may_repeat:
-            _count_events(column, bucket)
-        else:
-            _merge_messages(job, column, bucket)
-    elif field.form < TEXT and field.wire == VARINT:
-        build_varint_lists(job, column, bucket)
-    elif field.form < TEXT:
-        _build_fixed_lists(job, column, bucket)
-    elif field.form == UNKNOWN:
+    if field.form == UNKNOWN and bucket.count:
+        file_taken(job, field, bucket, column.rows)  # The filters may have added to it.
         _build_unknown(job, column, bucket)
-    elif field.repeated:
-        _count_events(column, bucket)
+        return
+    if bucket.count:
+        _make_lists(job, column, bucket)
+    if field.form == MESSAGE:
+        _build_messages(job, column, bucket)
+    elif field.form >= TEXT and field.repeated:
+        column.offsets, column.count = bucket.offsets, bucket.span_count
     else:
-        if bucket.may_repeat:
-            _keep_last(job, column, bucket)
-        _build_strings(job, column, bucket)
-    if not is_dense:
-        _carry_forward(offsets, column.rows)
+        _build_contents(job, column, bucket)
 
 
 @inline
 def build_elements(job: Job, parent: int, field_index: int, bucket: Bucket) -> None:
     """The only child of a list of strings."""
     column = add_column(job, parent, field_index)
-    column.offsets = take_zeros(job.results, INT64_SIZE * (column.rows + 1))
+    column.offsets = take(job.results, INT64_SIZE * (column.rows + 1))
+    _build_bytes(job, column, bucket, view(Int64s, column.offsets))
+
+
+@helper
+def _make_lists(job: Job, column: Column, bucket: Bucket) -> None:
+    """Gives events the form of the lists that a pass takes."""
+    field = job.fields[column.field]
+    if bucket.may_repeat and not field.repeated and field.form != MESSAGE:
+        _keep_last(job, column, bucket)
+    list_contents(job.pending if field.form == MESSAGE else job.work, bucket)
+    bucket.offsets = take_zeros(job.results, INT64_SIZE * (column.rows + 1))
+    offsets, events = view(Int64s, bucket.offsets), bucket.events
     for index in range(bucket.count):
-        bucket.events[index].row = index
-    _build_strings(job, column, bucket)
+        offsets[events[index].row + 1] = index + 1
+    carry_forward(offsets, column.rows)
+
+
+@helper
+def _build_messages(job: Job, column: Column, bucket: Bucket) -> None:
+    field = job.fields[column.field]
+    if column.depth > MAX_DEPTH and not bucket.count:
+        file_taken(job, field, bucket, column.rows)
+        _make_lists(job, column, bucket)
+    if not bucket.offsets:
+        _close_gaps(job, bucket)
+    column.offsets, column.count = bucket.offsets, bucket.span_count
+    queue_messages(job, column, bucket)
+    if bucket.may_repeat and not field.repeated:
+        _merge_messages(job, column, bucket)
 
 
 @inline
-def _carry_forward(offsets: Int64s, rows: int) -> None:
-    """Rows without events were left at 0: they end where the row before them does."""
-    reached = 0
-    for row in range(1, rows + 1):
-        reached = max(reached, offsets[row])
-        offsets[row] = reached
-
-
-@inline
-def _mark_present(job: Job, column: Column, bucket: Bucket, is_dense: bool) -> None:
-    rows, events = column.rows, bucket.events
-    column.present = take(job.results, rows)
-    present = view(Bytes, column.present)
+def _close_gaps(job: Job, bucket: Bucket) -> None:
+    """Makes lists of the slots, each of one span or none."""
+    rows, spans, present = bucket.span_count, view(Int64s, address_of(bucket.spans)), view(Bytes, bucket.present)
+    bucket.offsets = take(job.results, INT64_SIZE * (rows + 1))
+    offsets, is_full = view(Int64s, bucket.offsets), 1
     for row in range(rows):
-        present[row] = is_dense
-    if not is_dense:
-        for index in range(bucket.count):
-            present[events[index].row] = True
+        is_full &= present[row]
+    if is_full:
+        for row in range(rows + 1):
+            offsets[row] = row
+        return
+    count = offsets[0] = 0
+    for row in range(rows):
+        spans[count] = spans[row]
+        count += present[row]
+        offsets[row + 1] = count
+    bucket.span_count = count
+
+
+@helper
+def _build_contents(job: Job, column: Column, bucket: Bucket) -> None:
+    """A string, or a list of numbers."""
+    field, by_row = job.fields[column.field], view(Int64s, bucket.offsets)
+    column.offsets = bucket.offsets or take(job.results, INT64_SIZE * (column.rows + 1))
+    by_span = view(Int64s, take(job.work, INT64_SIZE * (bucket.span_count + 1)) if bucket.offsets else column.offsets)
+    is_listed = bucket.offsets != 0
+    if field.tracks_presence:
+        column.present = _filled_rows(job, by_row, column.rows) if is_listed else bucket.present
+    if field.form < TEXT and field.wire == VARINT:
+        build_varint_lists(job, column, bucket, by_span)
+    else:
+        _build_bytes(job, column, bucket, by_span)
+    for row in range(column.rows + 1 if is_listed else 0):
+        by_row[row] = by_span[by_row[row]]
+
+
+@inline
+def _filled_rows(job: Job, offsets: Int64s, rows: int) -> int:
+    present = take(job.results, rows)
+    for row in range(rows):
+        view(Bytes, present)[row] = offsets[row + 1] > offsets[row]
+    return present
+
+
+@helper
+def _build_bytes(job: Job, column: Column, bucket: Bucket, offsets: Int64s) -> None:
+    """Text, bytes or numbers of a fixed width, with an offset for each span."""
+    field, count = job.fields[column.field], bucket.span_count
+    size, length_bits = measure(bucket.spans, count)
+    column.data, column.count, offsets[0] = take(job.results, size), size, 0
+    join(job, bucket.spans, count, length_bits, column.data, view(Int64s, address_of(offsets) + INT64_SIZE))
+    rows = columns_of(job)[column.parent].rows if field.repeated and field.form >= TEXT else column.rows
+    if field.checks_utf8 and not are_all_utf8(column.data, size, offsets, count):
+        file_taken(job, field, bucket, rows)
+        check_text(job, column.parent, column.field, bucket)
+    if length_bits & (column.width - 1):
+        file_taken(job, field, bucket, rows)
+        _report_partial_numbers(job, column, bucket)
+    if column.width > 1:
+        shift = trailing_zeros(column.width)
+        column.count >>= shift
+        for index in range(count + 1):
+            offsets[index] >>= shift
+
+
+@inline
+def _report_partial_numbers(job: Job, column: Column, bucket: Bucket) -> None:
+    for index in range(bucket.count):
+        event = bucket.events[index]
+        if (event.end - event.at) & (column.width - 1):
+            report(job, event.end - 1, PARTIAL_ELEMENT, column.parent, column.field, 0, 0)
 
 
 @helper
@@ -114,48 +177,18 @@ def _build_numbers(job: Job, column: Column, bucket: Bucket) -> None:
 
 
 @inline
-def _count_events(column: Column, bucket: Bucket) -> None:
-    offsets, events = view(Int64s, column.offsets), bucket.events
-    for index in range(bucket.count):
-        offsets[events[index].row + 1] = index + 1
-    column.count = bucket.count
-
-
-@inline
 def _merge_messages(job: Job, column: Column, bucket: Bucket) -> None:
     """All occurrences of a singular message in one row make one child row."""
-    column.owners = take(job.pending, INT32_SIZE * bucket.count)
-    for index in range(bucket.count):
-        row = bucket.events[index].row
-        column.count += index == 0 or row != bucket.events[index - 1].row
-        view(Int32s, column.owners)[index] = column.count - 1
-        view(Int64s, column.offsets)[row + 1] = column.count
-    if column.count == bucket.count:
-        column.owners = 0
-
-
-@helper
-def _join(job: Job, column: Column, bucket: Bucket) -> None:
-    """Copies the events' contents side by side. The offsets count bytes."""
-    source, events, offsets = source_of(job), bucket.events, view(Int64s, column.offsets)
-    total, length_bits = measure(bucket)
-    data, size = take(job.results, total), 0
-    for index in range(bucket.count):
-        event = events[index]
-        length = event.end - event.at
-        copy_contents(data + size, source, event.at, length, length_bits)
-        size += length
-        offsets[event.row + 1] = size
-    column.data = data
-    column.count = size
-
-
-@helper
-def _build_strings(job: Job, column: Column, bucket: Bucket) -> None:
-    _join(job, column, bucket)
-    offsets = view(Int64s, column.offsets)
-    if job.fields[column.field].checks_utf8 and not are_all_utf8(column.data, column.count, offsets, column.rows):
-        check_text(job, column.parent, column.field, bucket)
+    owners, offsets = view(Int32s, take(job.pending, INT32_SIZE * bucket.count)), view(Int64s, column.offsets)
+    count = first = 0
+    for row in range(column.rows):
+        stop = offsets[row + 1]
+        for index in range(first, stop):
+            owners[index] = count
+        count += stop > first
+        offsets[row + 1], first = count, stop
+    column.count = count
+    column.owners = address_of(owners) if count < bucket.count else 0
 
 
 @inline
@@ -171,35 +204,26 @@ def _keep_last(job: Job, column: Column, bucket: Bucket) -> None:
     bucket.count = kept
 
 
-@inline
-def _build_fixed_lists(job: Job, column: Column, bucket: Bucket) -> None:
-    for index in range(bucket.count):
-        event = bucket.events[index]
-        if (event.end - event.at) & (column.width - 1):
-            report(job, event.end - 1, PARTIAL_ELEMENT, column.parent, column.field, 0, 0)
-    _join(job, column, bucket)
-    shift, offsets = 3 if column.width == 8 else 2, view(Int64s, column.offsets)
-    for row in range(column.rows + 1):
-        offsets[row] >>= shift
-    column.count >>= shift
-
-
-@inline
+@helper
 def _build_unknown(job: Job, column: Column, bucket: Bucket) -> None:
-    """Like `_join`, but a value taken out of a packed run gets a tag: see `enums.filter_enum`."""
+    """Joins the events' bytes. A value taken out of a packed run gets a tag: see `enums.filter_enum`."""
+    column.offsets = take_zeros(job.results, INT64_SIZE * (column.rows + 1))
     events, offsets = view(UnknownEvent, address_of(bucket.events)), view(Int64s, column.offsets)
-    most = 0
+    source, most, length_bits = source_of(job), 0, 0
     for index in range(bucket.count):
-        most += events[index].end - events[index].start + (0 if events[index].lost_number == HAS_TAG else MAX_TAG)
-    column.data = target = take(job.results, most)
+        most += events[index].end - events[index].start + MAX_TAG
+        length_bits |= events[index].end - events[index].start
+    column.data = data = target = take(job.results, most)
     for index in range(bucket.count):
         event = events[index]
         size = event.end - event.start
         if event.lost_number != HAS_TAG:
             target += write_varint(target, (event.lost_number << 3) | VARINT)
-            target += write_varint(target, varint_value(locate(source_of(job), event.start), size))
+            target += write_varint(target, varint_value(locate(source, event.start), size))
         else:
-            copy(target, job.base + event.start, size)
+            copy_contents(target, source, event.start, size, length_bits)
             target += size
-        offsets[event.row + 1] = target - column.data
-    column.count = target - column.data
+        offsets[event.row + 1] = target - data
+    column.count = target - data
+    shrink_last(job.results, data, column.count)
+    carry_forward(offsets, column.rows)

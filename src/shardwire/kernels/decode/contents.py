@@ -1,28 +1,31 @@
 """Checks and queues the contents of events."""
 
 from shardwire.kernels.decode.events import (
+    HAS_TAG,
     Bucket,
     append,
-    contents_of,
+    push,
     report,
     sort_events,
     take_spans,
 )
-from shardwire.kernels.decode.wire import locate, source_of, varint_size
-from shardwire.kernels.jit import helper
+from shardwire.kernels.decode.wire import copy_contents, locate, source_in_place, source_of, varint_size
+from shardwire.kernels.jit import helper, inline
 from shardwire.kernels.machine import copy, load_byte
 from shardwire.kernels.scratch import add_column
-from shardwire.kernels.structs import Int32s, address_of, view
+from shardwire.kernels.structs import Int32s, Int64s, address_of, view
 from shardwire.kernels.tables import (
     BAD_UTF8,
     MAX_DEPTH,
     MESSAGE,
-    SPAN_SIZE,
     TOO_DEEP,
+    UNKNOWN,
     VARINT,
     Column,
     Field,
     Job,
+    Region,
+    Span,
 )
 from shardwire.kernels.utf8 import is_utf8
 
@@ -36,30 +39,78 @@ def check_text(job: Job, parent: int, field: int, bucket: Bucket) -> None:
 
 
 @helper
-def queue_messages(job: Job, column: Column, bucket: Bucket) -> None:
-    """Leaves the sub-messages' spans on their column, to be read when its turn comes."""
-    events = bucket.events
-    if column.depth > MAX_DEPTH:
-        for index in range(bucket.count):
-            report(job, events[index].start, TOO_DEEP, column.parent, column.field, 0, 0)
-        return
-    spans = take_spans(job, column, bucket.count)
+def list_contents(region: Region, bucket: Bucket) -> None:
+    """Gives a bucket the spans of its events."""
+    bucket.spans = spans = take_spans(region, bucket.count)
+    bucket.span_count, events = bucket.count, bucket.events
     for index in range(bucket.count):
-        copy(address_of(spans[index]), address_of(contents_of(events[index])), SPAN_SIZE)
+        spans[index].at, spans[index].end = events[index].at, events[index].end
 
 
 @helper
-def file_numbers(job: Job, field: Field, bucket: Bucket, rows: int) -> None:
-    """Makes events of the values that a pass took, for the forms that need to know where each lies."""
-    present, bucket.present = bucket.present, 0
-    for row in range(rows if present else 0):
-        if load_byte(present + row):
-            start = view(Int32s, bucket.starts)[row]
+def queue_messages(job: Job, column: Column, bucket: Bucket) -> None:
+    """Leaves the sub-messages' spans on their column, to be read when its turn comes."""
+    if column.depth <= MAX_DEPTH:
+        column.spans, column.span_count = address_of(bucket.spans), bucket.span_count
+        return
+    for index in range(bucket.count):
+        report(job, bucket.events[index].start, TOO_DEEP, column.parent, column.field, 0, 0)
+
+
+@helper
+def file_taken(job: Job, field: Field, bucket: Bucket, rows: int) -> None:
+    """Makes events of what a pass took, for the cases that need to know where each lies."""
+    if bucket.starts == 0:
+        return
+    starts, offsets, spans = view(Int32s, bucket.starts), view(Int64s, bucket.offsets), bucket.spans
+    for row in range(rows):
+        start = starts[row]
+        if bucket.offsets:
+            for index in range(offsets[row], offsets[row + 1]):
+                push(job, bucket, row, start, spans[index].at, spans[index].end)
+                start = spans[index].end
+        elif not load_byte(bucket.present + row):
+            continue
+        elif field.form == UNKNOWN:
+            append(job, bucket, row, spans[row].at, HAS_TAG, spans[row].end)
+        elif address_of(spans):
+            push(job, bucket, row, start, spans[row].at, spans[row].end)
+        else:
             at = start + field.tag_size
             size = varint_size(locate(source_of(job), at)) if field.wire == VARINT else field.width
             append(job, bucket, row, start, at, at + size)
+    bucket.starts = bucket.present = bucket.offsets = 0
     if bucket.unsorted:
         sort_events(job, bucket)
+
+
+@inline
+def measure(spans: Span, count: int) -> tuple[int, int]:
+    """The sum of the spans' lengths, and the union of their bits."""
+    total = bits = 0
+    for index in range(count):
+        total += spans[index].end - spans[index].at
+        bits |= spans[index].end - spans[index].at
+    return total, bits
+
+
+@helper
+def join(job: Job, spans: Span, count: int, length_bits: int, target: int, ends: Int64s) -> None:
+    """Copies the spans side by side, and notes where each ends."""
+    base, safe, _ = source_of(job)
+    source, in_place, size = source_in_place(job), count, 0
+    while in_place and spans[in_place - 1].at >= safe:
+        in_place -= 1
+    for index in range(in_place):
+        at, length = spans[index].at, spans[index].end - spans[index].at
+        copy_contents(target + size, source, at, length, length_bits)
+        size += length
+        ends[index] = size
+    for index in range(in_place, count):
+        at, length = spans[index].at, spans[index].end - spans[index].at
+        copy(target + size, base + at, length)
+        size += length
+        ends[index] = size
 
 
 @helper
@@ -72,6 +123,7 @@ def check_overwritten(job: Job, parent: int, field_index: int, dropped: Bucket) 
         column = add_column(job, parent, field_index)
         column.discarded = True
         column.count = dropped.count
+        list_contents(job.pending, dropped)
         queue_messages(job, column, dropped)
     elif field.checks_utf8:
         check_text(job, parent, field_index, dropped)

@@ -13,9 +13,11 @@ from shardwire.kernels.decode.wire import locate, source_of, varint_size, varint
 from shardwire.kernels.jit import helper
 from shardwire.kernels.machine import load_byte
 from shardwire.kernels.numbers import is_declared
+from shardwire.kernels.structs import Bytes, view
 from shardwire.kernels.tables import (
     LENGTH,
     MAX_VARINT,
+    SMALL_ENUMS,
     Field,
     Job,
 )
@@ -60,3 +62,18 @@ def filter_extension(job: Job, parent: int, field_index: int, bucket: Bucket, un
     events, count = drain(bucket)
     for index in range(count):
         append_as_unknown(job, unknown, events[index])
+
+
+@helper
+def has_only_declared(field: Field, bucket: Bucket, rows: int) -> bool:
+    """Whether that is sure of what a pass took."""
+    if field.repeated:
+        return False
+    values, present, small_values, doubts = bucket.values, view(Bytes, bucket.present), field.small_enum_values, 0
+    for row in range(rows):
+        bit = values[row] if 0 <= values[row] < SMALL_ENUMS else SMALL_ENUMS
+        doubts |= present[row] & ~(small_values >> bit)
+    for row in range(rows if doubts else 0):
+        if present[row] and not is_declared(field, (values[row] << 32) >> 32):
+            return False
+    return True

@@ -3,11 +3,10 @@
 from ctypes import sizeof
 
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.lanes import WIDTH
-from shardwire.kernels.machine import copy, zero
+from shardwire.kernels.machine import choose, copy
 from shardwire.kernels.scratch import take, take_zeros
 from shardwire.kernels.structs import Int32, Int32s, Int64s, Struct, address_of, view
-from shardwire.kernels.tables import FAULT_SIZE, INT32_SIZE, SPAN_SIZE, Column, Fault, Job, Span
+from shardwire.kernels.tables import FAULT_SIZE, INT32_SIZE, SPAN_SIZE, Fault, Job, Region, Span
 
 
 class Event(Struct):
@@ -37,11 +36,15 @@ class Bucket(Struct):
     capacity: int
     unsorted: int
     may_repeat: int  # a row may have several events
-    offsets: int  # 0, or the address of each row's range of events, until another is pushed
-    # What a pass took of a singular number comes before any event, and has a slot for each row.
-    values: Int64s
-    present: int  # 0 if there was no such pass
-    starts: int  # address of int32s
+
+    # What a pass took, which in each row comes before any event. It has a slot for each row, or a list.
+    starts: int  # the address of each row's first tag as int32, or 0 if there was no pass
+    present: int  # for slots: the address of a byte for each row
+    values: Int64s  # for slots of numbers
+    spans: Span  # the contents of any other slots, or of the lists' elements, in wire order
+    span_count: int
+    offsets: int  # for lists: the address of each row's range of spans
+    has_tags: int  # The spans are runs of unpacked varints.
 
 
 EVENT_SIZE, BUCKET_SIZE = sizeof(Event), sizeof(Bucket)
@@ -61,11 +64,6 @@ def is_unpacked_run(event: Event) -> bool:
 
 
 @inline
-def contents_of(event: Event) -> Span:
-    return view(Span, address_of(event) + EVENT_SIZE - SPAN_SIZE)
-
-
-@inline
 def copy_event(target: Event, source: Event) -> None:
     copy(address_of(target), address_of(source), EVENT_SIZE)
 
@@ -73,7 +71,7 @@ def copy_event(target: Event, source: Event) -> None:
 @helper
 def make_room(job: Job, bucket: Bucket, extra: int) -> None:
     is_last = bucket.count and address_of(bucket.events[bucket.count]) == job.work.next
-    bucket.capacity, bucket.offsets = 2 * bucket.count + extra, 0
+    bucket.capacity = 2 * bucket.count + extra
     if is_last:
         take(job.work, (bucket.count + extra) * EVENT_SIZE)
         return
@@ -120,26 +118,13 @@ def drain(bucket: Bucket) -> tuple[Event, int]:
 
 
 @inline
-def take_spans(job: Job, column: Column, count: int) -> Span:
-    """Room for the messages that a column is to be read from. Empty ones follow, to fill the last lanes."""
-    column.spans, column.span_count = take(job.pending, SPAN_SIZE * (count + WIDTH)), count
-    zero(column.spans + SPAN_SIZE * count, SPAN_SIZE * WIDTH)
-    return view(Span, column.spans)
+def take_spans(region: Region, count: int) -> Span:
+    return view(Span, take(region, SPAN_SIZE * count))
 
 
 @helper
 def new_buckets(job: Job, count: int) -> Bucket:
     return view(Bucket, take_zeros(job.work, count * BUCKET_SIZE))
-
-
-@inline
-def measure(bucket: Bucket) -> tuple[int, int]:
-    """The sum of the lengths of the events' contents, and the union of their bits."""
-    events, total, bits = bucket.events, 0, 0
-    for index in range(bucket.count):
-        total += events[index].end - events[index].at
-        bits |= events[index].end - events[index].at
-    return total, bits
 
 
 @helper
@@ -156,12 +141,10 @@ def sort_events(job: Job, bucket: Bucket) -> None:
             stop = _stretch_end(events, middle, count)
             left, right = done, middle
             for place in range(done, stop):
-                if right == stop or (left < middle and events[left].start < events[right].start):
-                    copy_event(merged[place], events[left])
-                    left += 1
-                else:
-                    copy_event(merged[place], events[right])
-                    right += 1
+                # Branch-free, as the two often take turns at random. An event past the last lies in the region.
+                is_left = (right == stop) | ((left < middle) & (events[left].start < events[right].start))
+                copy_event(merged[place], events[choose(is_left, left, right)])
+                left, right = left + is_left, right + (1 - is_left)
             done = stop
         events, merged = merged, events
     bucket.events = events

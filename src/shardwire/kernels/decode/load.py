@@ -6,7 +6,7 @@ A block holds up to `MAX_ROWS` rows and about `budget` bytes, or one larger row.
 from shardwire.kernels import cpython
 from shardwire.kernels.assumptions import SHORT_COPY
 from shardwire.kernels.jit import inline, kernel_with_gil
-from shardwire.kernels.machine import copy, copy_32, load_byte
+from shardwire.kernels.machine import copy, copy_32, load_byte, prefetch
 from shardwire.kernels.structs import Int32s, Int64s, view
 from shardwire.kernels.tables import (
     BAD_HEADER,
@@ -21,6 +21,7 @@ from shardwire.kernels.tables import (
 
 MAX_ROWS = 1 << 15
 MAX_BLOCK_SIZE = 1 << 20  # the largest budget
+_FETCHED_AHEAD = 24  # objects
 _MAGIC_AND_ID = 5  # bytes
 
 
@@ -90,8 +91,10 @@ def load_list(address: int, budget: int, payloads: int, first: int, count: int, 
     job = _begin(address, view(Job, address).staging)
     spans, staging, buffer = job.rows, job.base, view(cpython.Buffer, job.buffer)
     size = rows = 0
-    while rows < min(count, MAX_ROWS) and first + rows < cpython.size_of(payloads):
-        item = cpython.items_of(payloads)[first + rows]
+    items, most = cpython.items_of(payloads), min(count, MAX_ROWS, cpython.size_of(payloads) - first)
+    while rows < most:
+        item = items[first + rows]
+        prefetch(items[first + min(rows + _FETCHED_AHEAD, most - 1)])
         length = 0
         spans[rows].at = size
         if cpython.type_of(item) == bytes_type:
@@ -114,6 +117,8 @@ def load_list(address: int, budget: int, payloads: int, first: int, count: int, 
             cpython.release_buffer(job.buffer)
             if size + length > budget:
                 break
+            # An object's own code has run, and may have changed the list.
+            items, most = cpython.items_of(payloads), min(most, cpython.size_of(payloads) - first)
         else:
             cpython.clear_error()
             break

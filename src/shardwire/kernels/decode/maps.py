@@ -15,16 +15,18 @@ from shardwire.kernels.decode.events import (
 from shardwire.kernels.decode.wire import accepts, find_field, locate, read_field, source_of, varint_value
 from shardwire.kernels.hashing import hash_bytes, is_equal, mix
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.machine import load_word
-from shardwire.kernels.scratch import take_zeros
-from shardwire.kernels.structs import Int32s, Struct, view
+from shardwire.kernels.machine import choose, leading_zeros, load_word
+from shardwire.kernels.scratch import columns_of, take, take_zeros
+from shardwire.kernels.structs import Int32s, Int64s, Struct, view
 from shardwire.kernels.tables import (
     BOOL,
     INT32_SIZE,
+    INT64_SIZE,
     LENGTH,
     NO_FAULT,
     NONE,
     VARINT,
+    Column,
     Job,
     Type,
 )
@@ -79,9 +81,7 @@ def filter_map(job: Job, parent: int, field_index: int, bucket: Bucket, unknown:
     kind = job.types[job.fields[field_index].child]
     entries, count = drain(bucket)
     keys = view(_Key, take_zeros(job.work, _KEY_SIZE * count))
-    mask = 3
-    while mask < 2 * count:
-        mask = 2 * mask + 1
+    mask = _slot_mask(count)
     slots = view(Int32s, take_zeros(job.work, INT32_SIZE * (mask + 1)))  # entries, counted from 1
     for index in range(count):
         _read_key(job, kind, entries[index], keys[index])
@@ -103,3 +103,50 @@ def filter_map(job: Job, parent: int, field_index: int, bucket: Bucket, unknown:
             append_as_unknown(job, unknown, entry)
         append_event(job, dropped if key.is_foreign or key.is_replaced else bucket, entry)
     check_overwritten(job, parent, field_index, dropped)
+
+
+@helper
+def may_repeat_keys(job: Job, entries: Column) -> bool:
+    """Of entries that were taken as they came: whether two in one map may have the same key."""
+    offsets, longest = view(Int64s, entries.offsets), 0
+    for row in range(entries.rows):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    if longest < 2:
+        return False
+    keys = columns_of(job)[entries.first_child]
+    if entries.child_count == 0 or job.fields[keys.field].number != 1:
+        return True
+    mask = _slot_mask(2 * longest + 32)
+    slots = view(Int32s, take_zeros(job.work, INT32_SIZE * (mask + 1)))  # entries, counted from 1
+    hashes, seed = view(Int64s, take(job.work, INT64_SIZE * entries.count)), mix(job.work.start)
+    for row in range(entries.rows):
+        first, stop = offsets[row], offsets[row + 1]
+        for index in range(first, stop if stop - first > 1 else first):
+            hashes[index] = hashed = _hash_of_stored(keys, index, seed)
+            slot = hashed & mask
+            while slots[slot] > first:  # What earlier rows left counts as empty.
+                if hashes[slots[slot] - 1] == hashed:
+                    return True
+                slot = (slot + 1) & mask
+            slots[slot] = index + 1
+    return False
+
+
+@inline
+def _hash_of_stored(keys: Column, index: int, seed: int) -> int:
+    """The column lies in a region, whose slack may be read."""
+    address, size = keys.data + keys.width * index, keys.width
+    if keys.offsets:
+        offsets = view(Int64s, keys.offsets)
+        address, size = keys.data + offsets[index], offsets[index + 1] - offsets[index]
+    if size > 2 * INT64_SIZE:
+        return hash_bytes(seed, address, size)
+    head = load_word(address) & choose(size < INT64_SIZE, (1 << (8 * size & 63)) - 1, -1)
+    tail = choose(size > INT64_SIZE, load_word(address + max(size - INT64_SIZE, 0)), 0)
+    return mix(mix(seed ^ head) + tail + size)
+
+
+@inline
+def _slot_mask(count: int) -> int:
+    """For a table of at least twice as many slots."""
+    return (4 << (63 - leading_zeros(count | 1))) - 1

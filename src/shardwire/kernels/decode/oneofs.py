@@ -2,7 +2,7 @@
 
 from ctypes import sizeof
 
-from shardwire.kernels.decode.contents import check_overwritten, file_numbers
+from shardwire.kernels.decode.contents import check_overwritten, file_taken
 from shardwire.kernels.decode.events import (
     Bucket,
     append_event,
@@ -60,7 +60,7 @@ def settle_oneof(job: Job, parent: int, kind: Type, leader: int, buckets: Bucket
     fields = job.fields[kind.first_field]
     races, place = view(_Race, take_zeros(job.work, _RACE_SIZE * rows)), leader
     while place != NONE:
-        file_numbers(job, fields[place], buckets[place], rows)
+        file_taken(job, fields[place], buckets[place], rows)
         for index in range(buckets[place].count):
             event = buckets[place].events[index]
             race, position = races[event.row], event.start + 1

@@ -7,12 +7,16 @@ result is used only once it is known to lie inside the message.
 """
 
 from shardwire.kernels.jit import helper, inline
-from shardwire.kernels.lanes import Lanes, count_bytes, where
+from shardwire.kernels.lanes import Lanes
 from shardwire.kernels.machine import (
+    can_move_bits,
     choose,
     copy,
+    copy_16,
     copy_32,
+    deposit_bits,
     equal_bits,
+    extract_bits,
     few_high_bits,
     high_bits,
     leading_zeros,
@@ -32,7 +36,6 @@ from shardwire.kernels.tables import (
     FIXED64,
     GROUP_END,
     GROUP_START,
-    INT64_SIZE,
     LENGTH,
     LENGTH_OVERRUN,
     LONG_VARINT,
@@ -53,11 +56,9 @@ from shardwire.kernels.tables import (
 
 REACH = 64
 TAIL_SIZE = 2 * REACH
-AHEAD = 256  # Scattered bytes are copied side by side for this many places, and then read in lanes.
-PAIR_SIZE = 2 * INT64_SIZE  # Two words hold any tag and number.
 MAX_TAG = 5  # also the most bytes in a length
 
-_TOP_BITS = ~0x7F7F7F7F7F7F7F7F
+_LOW_BITS = 0x7F7F7F7F7F7F7F7F
 
 Source = tuple[int, int, int]
 
@@ -77,6 +78,12 @@ def source_of(job: Job) -> Source:
 
 
 @inline
+def source_in_place(job: Job) -> Source:
+    """For positions before the copy, where `locate` then costs nothing."""
+    return job.base, 0, job.base
+
+
+@inline
 def locate(source: Source, position: int) -> int:
     base, safe, tail = source
     return choose(position < safe, base, tail) + position
@@ -86,7 +93,9 @@ def locate(source: Source, position: int) -> int:
 def copy_contents(target: int, source: Source, at: int, length: int, length_bits: int) -> None:
     """May scribble on 64 bytes. `length_bits` is the union of all lengths in the loop, so it predicts well."""
     address = locate(source, at)
-    if length_bits < 32:
+    if length_bits < 16:
+        copy_16(target, address)
+    elif length_bits < 32:
         copy_32(target, address)
     elif length <= 64:
         copy_32(target, address)
@@ -104,37 +113,49 @@ def varint_size(address: int) -> int:
 @inline
 def varint_value(address: int, size: int) -> int:
     """Branch-free: small and ten-byte values often alternate at random."""
-    word = load_word(address) & choose(size < 8, (1 << (8 * size & 63)) - 1, -1)
+    word = _without_top_bits(load_word(address) & choose(size < 8, (1 << (8 * size & 63)) - 1, -1))
+    return word | choose(size > 8, _top_byte(address), 0)
+
+
+@inline
+def read_long_varint(address: int) -> tuple[int, int]:
+    """The value and size of a varint, where those of up to eight bytes seldom mix with longer ones."""
+    word = load_word(address)
+    last_bytes = ~(word | _LOW_BITS)
+    if last_bytes:
+        return _without_top_bits(word & (last_bytes ^ (last_bytes - 1))), (trailing_zeros(last_bytes) >> 3) + 1
+    has_tenth = load_byte(address + 8) >> 7
+    is_too_long = has_tenth & (load_byte(address + 9) >> 7)
+    return _without_top_bits(word) | _top_byte(address), 9 + has_tenth + is_too_long
+
+
+@inline
+def _top_byte(address: int) -> int:
+    """A tenth byte exists just when the ninth has its top bit set, and only its lowest bit counts."""
+    return (load_byte(address + 8) & (0x7F | (load_byte(address + 9) << 7))) << 56
+
+
+@inline
+def _without_top_bits(word: int) -> int:
+    if can_move_bits():
+        return extract_bits(word, _LOW_BITS)
     word = (word & 0x007F007F007F007F) | ((word & 0x7F007F007F007F00) >> 1)
     word = (word & 0x00003FFF00003FFF) | ((word & 0x3FFF00003FFF0000) >> 2)
-    word = (word & 0x000000000FFFFFFF) | ((word & 0x0FFFFFFF00000000) >> 4)
-    # A tenth byte exists just when the ninth has its top bit set, and only its lowest bit counts.
-    top = load_byte(address + 8) & (0x7F | load_byte(address + 9) << 7)
-    return word | choose(size > 8, top << 56, 0)
+    return (word & 0x000000000FFFFFFF) | ((word & 0x0FFFFFFF00000000) >> 4)
 
 
 @inline
-def read_varints(words: Lanes, rest: Lanes) -> tuple[Lanes, Lanes]:
-    """The values and sizes of varints, from their first eight bytes and those that follow.
-
-    One that does not end in time gets a size that fits no message.
-    """
-    last_bytes = (words ^ -1) & _TOP_BITS
-    own_bits = last_bytes ^ (last_bytes - 1)  # up to the first byte that does not continue
-    has_ninth = last_bytes == 0  # A truth is all ones, so subtracting it adds 1.
-    has_tenth = has_ninth & ((rest & 0x80) != 0)
-    is_too_long = has_tenth & ((rest & 0x8000) != 0)
-    tenth_bit = (rest >> 1) & 0x80
-    top_byte = rest & (tenth_bit | 0x7F) & has_ninth
-    sizes = where(is_too_long, MAX_MESSAGE_SIZE, count_bytes(own_bits) - has_ninth - has_tenth)
-    return _without_top_bits(words & own_bits) | (top_byte << 56), sizes
+def own_bits(groups: Lanes, ignored: int) -> Lanes:
+    """Of four bytes: the bits up to the first byte that ends a varint and is not `ignored`. Or else all."""
+    last_bytes = (groups ^ -1) & (0x80808080 & ~ignored)
+    return last_bytes ^ (last_bytes - 1)
 
 
 @inline
-def _without_top_bits(words: Lanes) -> Lanes:
-    words = (words & 0x007F007F007F007F) | (words & 0x7F007F007F007F00) >> 1
-    words = (words & 0x00003FFF00003FFF) | (words & 0x3FFF00003FFF0000) >> 2
-    return (words & 0x000000000FFFFFFF) | (words & 0x0FFFFFFF00000000) >> 4
+def short_varint_values(groups: Lanes) -> Lanes:
+    """Zeros must follow each varint's own bytes."""
+    pairs = (groups & 0x007F007F) | ((groups & 0x7F007F00) >> 1)
+    return (pairs & 0x3FFF) | ((pairs & 0x3FFF0000) >> 2)
 
 
 @inline
@@ -153,6 +174,8 @@ def read_varint(address: int) -> tuple[int, int]:
 @inline
 def odd_ones(bits: int) -> int:
     """The first, third, fifth... set bit."""
+    if can_move_bits():
+        return deposit_bits(0x5555555555555555, bits)
     parity = bits ^ (bits << 1)
     parity ^= parity << 2
     parity ^= parity << 4

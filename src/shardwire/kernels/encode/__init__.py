@@ -1,1 +1,1 @@
-"""Columns to bytes: `block` walks the columns from the leaves up, and `pieces` writes each."""
+"""Columns to bytes: `block` walks them from the leaves up, `pieces` writes each, and `joining` makes rows."""
