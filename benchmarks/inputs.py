@@ -2,6 +2,8 @@
 
 import functools
 
+import ptars
+
 from benchmarks import everyday, shapes, workloads
 
 NAMES = [*workloads.WORKLOADS, *everyday.WORKLOADS, *shapes.SHAPES]
@@ -14,3 +16,12 @@ def workload(name):
     if name in shapes.SHAPES:
         return shapes.generate(name)
     return (everyday if name in everyday.WORKLOADS else workloads).generate(name, SEED)
+
+
+def class_of(name):
+    """Without the wait for a whole workload."""
+    return workloads.generate(name, SEED, megabytes=0.001)[1]
+
+
+def handler(cls):
+    return ptars.HandlerPool([cls.DESCRIPTOR.file]).get_for_message(cls.DESCRIPTOR)

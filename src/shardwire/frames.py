@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from shardwire.columns import Payloads, Records, Strings
 from shardwire.columns.arrays import Array
-from shardwire.columns.inner import as_payloads, first_not_utf8
+from shardwire.columns.inner import arrow_strings, as_payloads, first_not_utf8
+from shardwire.columns.to_arrow import arrow_numbers
 
 UNKNOWN = -1
 NUMBERS = pl.List(pl.Int64)
@@ -16,7 +17,7 @@ _LOOKS_ESCAPED = r"\\x[89a-f][0-9a-f]"
 
 
 def as_series(values: Array) -> pl.Series:
-    return pl.Series(pa.array(values, pa.int64(), mask=values < 0))
+    return pl.Series(arrow_numbers(values.astype(np.int64, copy=False), values >= 0))
 
 
 def as_array(series: pl.Series) -> Array:
@@ -24,7 +25,7 @@ def as_array(series: pl.Series) -> Array:
 
 
 def as_binary(strings: Strings | Payloads) -> pl.Series:
-    return pl.Series(pa.array(as_payloads(strings.data, strings.offsets)))
+    return pl.Series(arrow_strings(as_payloads(strings.data, strings.offsets)))
 
 
 def as_text(strings: Strings) -> pl.Series:

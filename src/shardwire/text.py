@@ -14,6 +14,8 @@ BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 def printable(text: str) -> str:
     """Text from a file, with whatever a terminal would obey spelled out."""
+    if text.isprintable():
+        return text
     spelled = re.sub(UNPRINTABLE, lambda match: match.group().encode("unicode_escape").decode(), text)
     return spelled.encode(errors="backslashreplace").decode()
 

@@ -250,3 +250,13 @@ def test_only_the_keys_of_a_map_of_messages():
     kind = google("three.Everything")
     payload = kind(by_number={7: kind()}).SerializeToString()
     assert sw.decode(kind, [payload], fields=["by_number.key"])[0].by_number == {7: None}
+
+
+def test_a_wild_last_offset_is_refused_as_such():
+    offsets = 2 * np.arange(400_001)
+    column = pa.Array.from_buffers(
+        pa.large_binary(), 400_000, [None, pa.py_buffer(offsets), pa.py_buffer(b"\x10\x01" * 400_000)]
+    )
+    offsets[-1] = 2**62
+    with pytest.raises(ValueError, match="offsets do not fit"):
+        sw.decode(ShardingSpecProto, column)

@@ -52,6 +52,7 @@ def _read_lists(field: FieldSchema, array: pa.Array, path: str) -> Lists:
     if not hasattr(array, "value_lengths"):
         raise TypeError(f"{path} takes lists, not {array.type}")
     if pa.types.is_map(array.type):
+        array.validate(full=True)
         array = array.cast(pa.list_(pa.struct([("key", array.type.key_type), ("value", array.type.item_type)])))
     is_large = pa.types.is_large_list(array.type)
     if len(array) and (is_large or pa.types.is_list(array.type)):
@@ -188,6 +189,7 @@ def _refuser(path: str) -> well_known.Refuse:
 
 def _without_gaps(present: Array | None, errors: pa.Array, path: str) -> Array:
     """For structs that were a batch's table, which has a cause for each gap and each bad row."""
+    errors.validate(full=True)
     causes = errors.cast(pa.large_string()).fill_null("")
     has_no_cause: Array = pc.binary_length(causes).to_numpy() == 0
     is_bad = ~has_no_cause & ~pc.starts_with(causes, ABSENT).to_numpy(zero_copy_only=False)

@@ -10,7 +10,8 @@ from shardwire.batch.exporter import Exporter, Trail, nesting_limit
 from shardwire.batch.style import Style
 from shardwire.batch.validity import ALL_VALID, Validity
 from shardwire.columns import Records
-from shardwire.columns.arrays import Array, bitmap_of
+from shardwire.columns.arrays import Array
+from shardwire.columns.to_arrow import bitmap_of
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
 
 FIELDS_KEY = b"shardwire.fields"  # in the metadata of a table that holds only some fields

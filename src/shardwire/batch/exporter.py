@@ -11,10 +11,11 @@ from shardwire.batch.enum_names import names_of
 from shardwire.batch.style import Style
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, bitmap_of, frozen, rows_holding
+from shardwire.columns.arrays import Array, frozen, rows_holding
 from shardwire.columns.inner import arrow_strings, holds_text, rows_not_utf8
 from shardwire.columns.records import by_parent
 from shardwire.columns.strings import ByteRows
+from shardwire.columns.to_arrow import arrow_lists, arrow_numbers, bitmap_of
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema, Schema, Selection
 
 _MOST_COLUMNS = 10_000
@@ -134,8 +135,7 @@ class Exporter(NamedTuple):
         if self.style.well_known and trail.field.is_map and "value" in lists.values.selection.fields:
             return self._maps(lists, valid, trail)
         items = self.items(lists.values, None, trail)
-        buffers = [bitmap_of(valid), pa.py_buffer(lists.offsets)]
-        return pa.Array.from_buffers(pa.large_list(items.type), len(lists), buffers, children=[items])
+        return arrow_lists(lists.offsets, items, valid)
 
     def _maps(self, lists: Ragged[Records], valid: Array | None, trail: Trail) -> pa.Array:
         entries = lists.values
@@ -162,7 +162,7 @@ class Exporter(NamedTuple):
             return arrow_strings(values, bitmap_of(valid))
         if trail.field.enum and self.style.enums == "names":
             return arrow_strings(names_of(trail.field.enum, values), bitmap_of(valid))
-        return _numbers(values, valid)
+        return arrow_numbers(values, valid)
 
     def _native(self, messages: Records, valid: Array | None, trail: Trail) -> pa.Array:
         schema = messages.selection.schema
@@ -173,7 +173,7 @@ class Exporter(NamedTuple):
         if kind not in TIMES:
             return self.items(messages["value"], valid, trail.then(schema, schema.fields["value"], None))
         nanoseconds = well_known.as_nanoseconds(kind, messages["seconds"], messages["nanos"], trail.refuse)
-        return _numbers(frozen(nanoseconds), valid).view(TIMES[kind])
+        return arrow_numbers(frozen(nanoseconds), valid).view(TIMES[kind])
 
 
 @lru_cache(_KEPT_BLANKS)
@@ -193,8 +193,3 @@ def _serialized(records: Records) -> ByteRows:
         return encode_records(records, check_required=False)
     empty: ByteRows = records.get(UNKNOWN_FIELDS).values
     return empty
-
-
-def _numbers(values: Array, valid: Array | None) -> pa.Array:
-    data = frozen(np.packbits(values, bitorder="little")) if values.dtype == bool else values
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap_of(valid), pa.py_buffer(data)])

@@ -21,10 +21,12 @@ from shardwire.cli.status import FAILED, WRONG_CALL
 from shardwire.files import replacing, shown_path
 from shardwire.formats.declarations import Options
 from shardwire.formats.registry import FORMATS
+from shardwire.frames import row_numbers
 from shardwire.sources.source import InMemory
 from shardwire.text import counted, printable
 
 _FINDINGS_OF_A_RULE = 10  # in one file
+_NOTES_OF_A_RULE = 3
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -113,21 +115,41 @@ def run_check(
 
 
 def _print_findings(findings: pl.DataFrame, shows_all: bool) -> None:
-    for of_file in findings.partition_by("file", maintain_order=True):
-        output.line(of_file["file"][0] or "all files", bold=True)
-        by_severity = of_file.sort(pl.col("severity").cast(pl.Enum(list(_COLOURS))), maintain_order=True)
-        for of_rule in by_severity.partition_by("rule", maintain_order=True):
-            most = len(of_rule) if shows_all else 3 if of_rule["severity"][0] == "note" else _FINDINGS_OF_A_RULE
-            for row in of_rule.head(most).iter_rows(named=True):
-                parts = (
-                    ["configuration", "tensor"] if row["node"] == row["tensor"] else ["configuration", "node", "tensor"]
-                )
-                where = ", ".join(f"{part} {row[part]}" for part in parts if row[part])
-                text = ": ".join(filter(None, [row["rule"], where, row["message"]]))
-                output.labelled(f"  {row['severity']:9}", text, fg=_COLOURS[row["severity"]])
-            if len(of_rule) > most:
-                output.line(f"           … and {len(of_rule) - most:,} more of {of_rule['rule'][0]}: use --all")
-        output.line()
+    """By file; and within it by severity and rule, each in order of first appearance."""
+    place, severity = pl.col("place"), pl.col("severity").cast(pl.Enum(list(_COLOURS)))
+    rows = findings.with_row_index("place").with_columns(file_place=place.min().over("file"))
+    rows = rows.sort("file_place", severity, "place").with_columns(place=row_numbers())
+    rows = rows.sort(place.min().over("file", "rule"), "place")
+
+    rank, count = row_numbers().over("file", "rule"), pl.len().over("file", "rule")
+    most = count if shows_all else pl.when(severity == "note").then(_NOTES_OF_A_RULE).otherwise(_FINDINGS_OF_A_RULE)
+    node = pl.when(pl.col("node").ne_missing(pl.col("tensor"))).then("node")
+    parts = {"configuration": pl.col("configuration"), "node": node, "tensor": pl.col("tensor")}
+    where = _joined([pl.when(part != "").then(f"{name} " + part) for name, part in parts.items()], ", ")
+    rows = rows.with_columns(
+        text=_joined([pl.col("rule"), where, pl.col("message")], ": "),
+        left_out=pl.when(rank == most - 1).then(count - most).otherwise(0),
+    ).filter(rank < most)
+    rows = rows.with_columns(
+        is_first=pl.col("file_place").is_first_distinct(), is_last=pl.col("file_place").is_last_distinct()
+    )
+
+    page = output.Page()
+    for file, kind, rule, text, left_out, is_first, is_last in rows.select(
+        "file", "severity", "rule", "text", "left_out", "is_first", "is_last"
+    ).iter_rows():
+        if is_first:
+            page.line(file or "all files", bold=True)
+        page.labelled(f"  {kind:9}", text, fg=_COLOURS[kind])
+        if left_out:
+            page.line(f"           … and {left_out:,} more of {rule}: use --all")
+        if is_last:
+            page.line()
+    page.print()
+
+
+def _joined(parts: list[pl.Expr], separator: str) -> pl.Expr:
+    return pl.concat_str([pl.when(part != "").then(part) for part in parts], separator=separator, ignore_nulls=True)
 
 
 def run_show(

@@ -38,20 +38,37 @@ def _by_phrases(text: str, width: int) -> list[str]:
     return [part.replace("\0", " ") for part in _wrapped(re.sub("(?<![,>]) ", "\0", text), width)]
 
 
+class Page:
+    """Lines that are printed together, which for many is much quicker."""
+
+    def __init__(self) -> None:
+        self._width = _screen_width()
+        self._lines: list[str] = []
+
+    def line(self, text: str = "", **style: Any) -> None:
+        indent = " " * (len(text) - len(text.lstrip(" ")) + 2)
+        wrapped = "\n".join(_wrapped(printable(text), self._width, indent))
+        self._lines.append(click.style(wrapped, **style) if style else wrapped)
+
+    def labelled(self, label: str, text: str, **style: Any) -> None:
+        """A styled label, and text that hangs beside it."""
+        lines = _wrapped(printable(text), max(self._width - len(label), _NARROWEST))
+        self._lines.append(click.style(label, **style) + f"\n{' ' * len(label)}".join(lines))
+
+    def print(self) -> None:
+        if self._lines:
+            click.echo("\n".join(self._lines))
+
+
 def line(text: str = "", **style: Any) -> None:
-    indent = " " * (len(text) - len(text.lstrip(" ")) + 2)
-    click.secho("\n".join(_wrapped(printable(text), _screen_width(), indent)), **style)
+    page = Page()
+    page.line(text, **style)
+    page.print()
 
 
 def fitted_path(path: str) -> str:
     """Its folders tell more than the end of a long name."""
     return clipped(printable(path), _screen_width())
-
-
-def labelled(label: str, text: str, **style: Any) -> None:
-    """A styled label, and text that hangs beside it."""
-    lines = _wrapped(printable(text), max(_screen_width() - len(label), _NARROWEST))
-    click.echo(click.style(label, **style) + f"\n{' ' * len(label)}".join(lines))
 
 
 def remark(text: str) -> None:

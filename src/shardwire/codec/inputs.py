@@ -61,13 +61,13 @@ class Segment(NamedTuple):
     def used_size(self) -> int:
         """The rows of a slice fill only a part of its buffer."""
         _, offsets, _ = self.owner
-        return int(offsets[-1] - offsets[0])
+        return max(min(int(offsets[-1]) - int(offsets[0]), self.size), 0)  # They are not yet checked.
 
     def rows_worth(self, rows: int) -> float:
         """As how many average rows the first ones count. Their bytes predict the output better than their number."""
         _, offsets, _ = self.owner
-        first, reached, last = int(offsets[0]), int(offsets[rows]), int(offsets[-1])
-        return self.rows * (reached - first + rows) / max(last - first + self.rows, 1)
+        reached = int(offsets[rows]) - int(offsets[0])
+        return self.rows * (reached + rows) / max(self.used_size() + self.rows, reached + rows, 1)
 
     def load(self, workspace: Workspace, budget: int, first: int) -> int:
         data, size, offsets, width, count, valid, workspace.held = self

@@ -8,7 +8,7 @@ from shardwire.codec.plan import Plan
 from shardwire.codec.tree import Node
 from shardwire.codec.workspace import Workspace
 from shardwire.columns.arrays import Array, address, frozen
-from shardwire.columns.memory import new_array, shortened
+from shardwire.columns.memory import has_fresh_pages, new_array, shortened
 from shardwire.kernels import tables
 from shardwire.kernels.append import Sink, reserve, transfer
 
@@ -78,6 +78,7 @@ class Output:
     def _move(self, index: int, name: str, dtype: Any, capacity: int, used: int) -> int:
         old = self._arrays.get((index, name))
         new = self._arrays[index, name] = new_array(capacity, dtype)
+        self._sink(index).is_fresh |= has_fresh_pages(new)
         if old is None:
             new[0] = 0  # the first offset
         else:

@@ -115,17 +115,17 @@ def take_lists(values: Any, offsets: Array, rows: Rows) -> tuple[Any, Array]:
         ends = offsets[rows.start : rows.stop + 1]
         return take(values, slice(int(ends[0]), int(ends[-1]))), frozen(ends - ends[0])
     starts = offsets[rows]
-    lengths = offsets[rows + 1] - starts
-    taken = offsets_of(lengths)
+    taken = offsets_of(offsets[1:][rows] - starts)
     if type(values) is not np.ndarray:
         return take(values, ranges(starts, taken)), taken
-    return gathered(values, starts, lengths, taken), taken
+    return gathered(values, starts, taken), taken
 
 
-def gathered(values: Array, starts: Array, lengths: Array, offsets: Array) -> Array:
-    """Some ranges of an array, joined. `offsets` are those of the lengths."""
+def gathered(values: Array, starts: Array, offsets: Array) -> Array:
+    """Fills lists with these offsets, each from its start in the array."""
     result = new_array(offsets[-1], values.dtype)
-    copy_ranges(result, offsets, values, starts, lengths)
+    source = address(values), values.nbytes, address(starts)
+    lists.gather_ranges(address(result), address(offsets), *source, len(offsets) - 1, values.itemsize)
     return frozen(result)
 
 
@@ -263,13 +263,6 @@ def rows_holding(offsets: Array, positions: Any) -> Array:
     """The row whose list has each of these places among the values."""
     rows: Array = np.searchsorted(offsets, positions, "right") - 1
     return rows
-
-
-def bitmap_of(valid: Array | None) -> Any:
-    """Arrow's buffer of validity bits, or None where all are set."""
-    import pyarrow as pa
-
-    return None if valid is None or valid.all() else pa.py_buffer(frozen(np.packbits(valid, bitorder="little")))
 
 
 def steps_within(sizes: Array, limit: int) -> Iterator[slice]:

@@ -38,9 +38,8 @@ def _of_neighbours(
     results = new_array(max(len(values) - 1, 0), dtype)
     with np.errstate(all="ignore"):  # The pairs across two lists mean nothing, and are dropped.
         operation(values[1:], values[:-1], out=results)
-    lengths = np.maximum(np.diff(offsets) - 1, 0)
-    result_offsets = offsets_of(lengths)
-    return gathered(results, offsets, lengths, result_offsets), result_offsets
+    result_offsets = offsets_of(np.maximum(np.diff(offsets) - 1, 0))
+    return gathered(results, offsets, result_offsets), result_offsets
 
 
 def _extended(values: Array, offsets: Array, first: Any, last: Any) -> tuple[Array, Array]:

@@ -39,7 +39,6 @@ class _Numbering:
             slots=address(self._slots),
             capacity=FIRST_SLOTS,
             code_bits=(1 << count.bit_length()) - 1,
-            seed=address(self._slots),
         )
         self.codes = new_array(count, np.int64)
         number_rows(ctypes.addressof(self._index), address(self.codes))

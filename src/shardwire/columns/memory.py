@@ -80,7 +80,8 @@ POOL = _Pool()
 class _Lease:
     """Owns a block for as long as any array looks at it."""
 
-    def __init__(self, block: mmap.mmap) -> None:
+    def __init__(self, block: mmap.mmap, is_fresh: bool) -> None:
+        self.is_fresh = is_fresh
         self.block = block
         POOL.leased_bytes += len(block)
         self._keep = POOL.keep  # The module's names may be gone at exit.
@@ -121,15 +122,27 @@ def new_array(count: int, dtype: Any) -> NDArray[Any]:
     size = int(count) * np.dtype(dtype).itemsize
     if size < _SMALLEST_BLOCK:
         return np.empty(count, dtype)
-    block = POOL.take(size) or fresh_pages(_block_size(size), are_huge=size >= _HUGE_PAGE and POOL.is_outgrown(size))
-    array: NDArray[Any] = np.asarray(_Lease(block))[:size].view(dtype)
+    used_before = POOL.take(size)
+    block = used_before or fresh_pages(_block_size(size), are_huge=size >= _HUGE_PAGE and POOL.is_outgrown(size))
+    array: NDArray[Any] = np.asarray(_Lease(block, is_fresh=used_before is None))[:size].view(dtype)
     return array
+
+
+def _lease_of(array: NDArray[Any]) -> _Lease | None:
+    owner = getattr(array.base, "base", None)
+    return owner if isinstance(owner, _Lease) else None
+
+
+def has_fresh_pages(array: NDArray[Any]) -> bool:
+    """Of a `new_array`."""
+    lease = _lease_of(array)
+    return lease is not None and lease.is_fresh
 
 
 def shortened(array: NDArray[Any], count: int) -> NDArray[Any]:
     """The start of a `new_array`. If that is a small part, the memory of the rest is given back."""
-    lease, size = getattr(array.base, "base", None), count * array.itemsize
-    if not isinstance(lease, _Lease) or size < _SMALLEST_BLOCK:
+    lease, size = _lease_of(array), count * array.itemsize
+    if lease is None or size < _SMALLEST_BLOCK:
         return array if count == len(array) else array[:count].copy()
     if size < len(lease.block) // 3:
         _advise(lease.block, "MADV_DONTNEED", size + -size % mmap.PAGESIZE)

@@ -29,7 +29,8 @@ from shardwire.columns.differences import differences
 from shardwire.columns.distinct import distinct_lists
 from shardwire.columns.operators import Operators
 from shardwire.columns.strings import Strings
-from shardwire.columns.values import are_equal, as_numbers, gaps_of, identities, owned, type_for_both
+from shardwire.columns.to_arrow import arrow_lists, arrow_numbers
+from shardwire.columns.values import are_equal, as_numbers, gaps_of, has_gaps, identities, owned, type_for_both
 
 Values = TypeVar("Values", bound=Sized)
 _SHOWN = 4
@@ -279,8 +280,11 @@ class Ragged(Operators, Generic[Values]):
         import pyarrow as pa
 
         values: Any = self._values
-        items = values._to_structs() if hasattr(values, "_to_structs") else pa.array(values)
-        return pa.LargeListArray.from_arrays(self._offsets, items).__arrow_c_array__(requested_schema)
+        if isinstance(values, np.ndarray):
+            items = arrow_numbers(np.ma.getdata(values), ~gaps_of(values) if has_gaps(values) else None)
+        else:
+            items = values._to_structs() if hasattr(values, "_to_structs") else pa.array(values)
+        return arrow_lists(self._offsets, items).__arrow_c_array__(requested_schema)
 
     def __repr__(self) -> str:
         values: Any = self._values

@@ -10,7 +10,6 @@ from shardwire.columns.arrays import (
     Rows,
     address,
     are_same,
-    bitmap_of,
     checked_offsets,
     frozen,
     lengths_of,
@@ -23,6 +22,7 @@ from shardwire.columns.arrays import (
 from shardwire.columns.distinct import are_among, distinct_rows
 from shardwire.columns.from_python import plain_strings
 from shardwire.columns.memory import new_array
+from shardwire.columns.to_arrow import bitmap_of
 from shardwire.kernels.strings import append_strings, compare_rows, mark_not_utf8
 
 _FEW = 1000  # So few are not worth loading a kernel for.

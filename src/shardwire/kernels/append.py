@@ -5,11 +5,13 @@ and may run for several blocks at once, because their places do not overlap.
 """
 
 from shardwire.kernels.jit import inline, kernel, kernel_with_gil
-from shardwire.kernels.machine import copy, finish_streaming, zero
+from shardwire.kernels.machine import copy, finish_streaming, map_pages, zero
 from shardwire.kernels.scratch import column_count, columns_of
 from shardwire.kernels.streaming import stream
 from shardwire.kernels.structs import Int64s, Struct, view
 from shardwire.kernels.tables import INT64_SIZE, NONE, Column, Job
+
+_WORTH_A_CALL = 1 << 14  # bytes
 
 
 class Sink(Struct):
@@ -31,6 +33,7 @@ class Sink(Struct):
     item_capacity: int
     wanted_rows: int
     wanted_items: int
+    is_fresh: int  # Some of its pages may not be mapped yet.
 
 
 @kernel_with_gil
@@ -96,6 +99,9 @@ def transfer(address: int, table: int) -> None:
 def _transfer_column(job: Job, column: Column, sink: Sink) -> None:
     """Also fills the gap left by earlier blocks in which the field did not occur."""
     filled, first_row, first_item, width = column.filled_rows, column.first_row, column.first_item, column.width
+    if sink.is_fresh:
+        _map_if_large(sink.offsets + INT64_SIZE * first_row, INT64_SIZE * column.rows if column.offsets else 0)
+        _map_if_large(sink.data + width * first_item, width * column.count if column.data else 0)
     if column.present:
         zero(sink.present + filled, first_row - filled)
         copy(sink.present + first_row, column.present, column.rows)
@@ -117,3 +123,9 @@ def _transfer_column(job: Job, column: Column, sink: Sink) -> None:
         job.fetched = stream(
             sink.data + first_item * width, column.data, column.count * width, 0, job.fetched, job.base + 2 * job.size
         )
+
+
+@inline
+def _map_if_large(address: int, size: int) -> None:
+    if size >= _WORTH_A_CALL:
+        map_pages(address, size)

@@ -22,7 +22,11 @@ ARRAY_DATA_OFFSET = HEADER_SIZE
 SHORT_COPY = 32  # Short bytes are loaded this many at a time, back from their end and into their header.
 
 _NUMBA_INTERNALS = {
-    "numba.core.caching": ["FunctionCache", "IndexDataCacheFile._load_index", "IndexDataCacheFile._load_data"],
+    "numba.core.caching": [
+        "FunctionCache._load_overload",
+        "IndexDataCacheFile._load_index",
+        "IndexDataCacheFile._load_data",
+    ],
     "numba.core.cgutils": ["get_or_insert_function", "raw_memcpy", "memset", "if_unlikely"],
     "numba.core.compiler": [
         "compile_extra",

@@ -49,8 +49,10 @@ class KernelCache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = None
-        with contextlib.suppress(Exception):
-            compiled = self._cache.load_overload(signature, context)
+        if not isinstance(self._cache, caching.NullCache):
+            with contextlib.suppress(Exception):
+                # `load_overload` would first import all that numba can compile, which is a fifth of a short run.
+                compiled = self._cache._load_overload(signature, context)
         if compiled is None:
             self._announce()
         return compiled

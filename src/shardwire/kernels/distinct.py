@@ -2,12 +2,12 @@
 
 from shardwire.kernels.hashing import hash_bytes, is_equal, mix
 from shardwire.kernels.jit import helper, inline, kernel
-from shardwire.kernels.machine import leading_zeros, shift_right, zero
+from shardwire.kernels.machine import leading_zeros, prefetch, shift_right, zero
 from shardwire.kernels.structs import Bytes, Int64s, Struct, address_of, view
 from shardwire.kernels.tables import INT64_SIZE
 
 FIRST_SLOTS = 1 << 8
-_HASHED_AT_ONCE = 1 << 10  # apart from the look-ups, which then wait for memory several at a time
+_HASHED_AT_ONCE = 1 << 8  # apart from the look-ups, which then wait for memory several at a time
 
 
 class Rows(Struct):
@@ -29,7 +29,8 @@ class Index(Struct):
     slots: Int64s  # Each larger table follows the one before it.
     capacity: int  # a power of two
     code_bits: int
-    seed: int
+    seed: int  # odd
+    key: int
 
 
 @inline
@@ -45,7 +46,7 @@ def _bytes_of(rows: Rows, row: int) -> tuple[int, int]:
 @inline
 def _hash(index: Index, rows: Rows, row: int) -> int:
     address, size = _bytes_of(rows, row)
-    return hash_bytes(index.seed + mix(_salt(rows, row)), address, size) & ~index.code_bits
+    return hash_bytes(index.seed * (2 * _salt(rows, row) + 1), index.key, address, size) & ~index.code_bits
 
 
 @inline
@@ -88,12 +89,14 @@ def _grow(index: Index) -> None:
 def number_rows(address: int, target: int) -> None:
     """Fills the index, and gives each of its rows a code, in order of first appearance. At most half the slots fill."""
     index, codes = view(Index, address), view(Int64s, target)
-    rows = index.rows
+    rows, index.seed = index.rows, mix(address_of(index.slots)) | 1
+    index.key = mix(index.seed)
     zero(address_of(index.slots), INT64_SIZE * index.capacity)
     for first in range(0, rows.count, _HASHED_AT_ONCE):
         stop = min(first + _HASHED_AT_ONCE, rows.count)
         for row in range(first, stop):
             codes[row] = _hash(index, rows, row)
+            prefetch(address_of(index.slots) + INT64_SIZE * _home(codes[row], index.capacity))
         for row in range(first, stop):
             slot = _find_slot(index, rows, row, codes[row])
             if not index.slots[slot]:

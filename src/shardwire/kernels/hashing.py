@@ -4,20 +4,23 @@ from shardwire.kernels.jit import inline
 from shardwire.kernels.machine import high_product, load_byte, load_word, shift_right
 from shardwire.kernels.structs import Int32s, Int64s, view
 
+_ODD = 0x2545F4914F6CDD1D
+
 
 @inline
 def mix(value: int) -> int:
-    value = (value ^ shift_right(value, 32)) * 0x2545F4914F6CDD1D
+    value = (value ^ shift_right(value, 32)) * _ODD
     return value ^ shift_right(value, 29)
 
 
 @inline
-def hash_bytes(seed: int, address: int, size: int) -> int:
-    hashed, key = mix(seed + size), mix(seed) | 1
+def hash_bytes(seed: int, key: int, address: int, size: int) -> int:
+    """The key is a mixed secret, and the seed must depend on another."""
+    hashed = seed + size * _ODD
     for offset in range(0, size - 16, 16):
         hashed = _fold(hashed ^ load_word(address + offset), key ^ load_word(address + offset + 8))
     before_last = load_word(address + max(size - 16, 0)) if size >= 8 else 0
-    return mix(_fold(hashed ^ before_last, key ^ _last_word(address, size)))
+    return _fold(_fold(hashed ^ before_last, key ^ _last_word(address, size)), _ODD)
 
 
 @inline

@@ -1,9 +1,11 @@
 """Loops over lists of items that all have one width. Offsets, starts and lengths are int64."""
 
 from shardwire.kernels.jit import inline, kernel
-from shardwire.kernels.machine import WORDS_IN_A_LINE, choose, copy, fill_line, zero
+from shardwire.kernels.machine import WORDS_IN_A_LINE, choose, copy, copy_32, fill_line, zero
 from shardwire.kernels.structs import Bytes, Int32s, Int64s, view
 from shardwire.kernels.tables import INT32_SIZE, INT64_SIZE
+
+_SHORT_RANGE = 64  # bytes
 
 
 @kernel
@@ -95,3 +97,19 @@ def sum_words(target: int, source: int, offsets: int, count: int) -> bool:
             all_bits |= words[index] ^ (words[index] >> 63)
         view(Int64s, target)[row] = total
     return all_bits >> 32 == 0
+
+
+@kernel
+def gather_ranges(
+    target: int, offsets: int, source: int, source_size: int, starts: int, count: int, width: int
+) -> None:
+    """`copy_ranges` for a target that is filled in order, where a short range may be copied with what follows it."""
+    ends, start = view(Int64s, offsets), view(Int64s, starts)
+    last_place, last_start = width * ends[count] - _SHORT_RANGE, source_size - _SHORT_RANGE
+    for row in range(count):
+        place, at, size = width * ends[row], width * start[row], width * (ends[row + 1] - ends[row])
+        if size <= _SHORT_RANGE and place <= last_place and at <= last_start:
+            copy_32(target + place, source + at)
+            copy_32(target + place + 32, source + at + 32)
+        else:
+            copy(target + place, source + at, size)

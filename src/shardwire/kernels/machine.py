@@ -104,6 +104,19 @@ def finish_streaming(builder: Any) -> None:
     builder.fence("seq_cst")
 
 
+_PAGE = 4096  # at least
+_MADV_POPULATE_WRITE = 23
+
+
+@instruction
+def map_pages(builder: Any, address: Any, size: Any) -> None:
+    """Asks Linux for the pages of a range at once, which costs half as much as a fault for each. It may refuse."""
+    if "linux" in _target()[0]:
+        start = builder.and_(address, WORD(-_PAGE))
+        length = builder.add(size, builder.sub(address, start))
+        call(builder, "madvise", LANE, builder.inttoptr(start, BYTE.as_pointer()), length, LANE(_MADV_POPULATE_WRITE))
+
+
 @instruction
 def prefetch(builder: Any, address: Any) -> None:
     """Any address will do."""

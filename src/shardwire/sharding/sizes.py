@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from shardwire.columns import Payloads, Ragged
 from shardwire.columns.arrays import NO_ROW, Array, address, offsets_of, take_or
 from shardwire.columns.inner import as_payloads, as_ragged, as_strings, take
 from shardwire.columns.records import concatenate
+from shardwire.columns.to_arrow import arrow_lists, arrow_numbers
 from shardwire.frames import UNKNOWN
 from shardwire.kernels.products import multiply_lists, multiply_pairs
 
@@ -100,8 +100,8 @@ class Shapes(NamedTuple):
         return same
 
     def to_series(self) -> pl.Series:
-        dims = pa.array(self.dims.values, pa.int64(), mask=self.dims.values < 0)
-        return pl.Series(pa.LargeListArray.from_arrays(self.dims.offsets, dims, mask=pa.array(~self.has_rank)))
+        dims = arrow_numbers(self.dims.values.astype(np.int64, copy=False), self.dims.values >= 0)
+        return pl.Series(arrow_lists(self.dims.offsets, dims, self.has_rank))
 
 
 def checked_size(size: Any, what: str) -> int:

@@ -58,6 +58,10 @@ class _Walk:
 
     def _varint(self) -> int | None:
         """None at the end of the file. One that is too long gets a value that fits nothing."""
+        data, position = self._head.data, self._position
+        if position < len(data) and data[position] < 0x80:
+            self._position += 1
+            return data[position]
         value = 0
         for index in range(_LONGEST_VARINT):
             if not self._head.reach(self._position + 1):

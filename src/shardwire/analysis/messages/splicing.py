@@ -60,4 +60,4 @@ def _spliced(window: bytes, splices: Splices) -> memoryview:
     lengths[::2] = np.append(splices.start, len(window)) - starts[::2]
     starts[1::2] = len(window) + splices.contents.offsets[:-1]
     lengths[1::2] = splices.contents.lengths
-    return gathered(both, starts, lengths, offsets_of(lengths)).data
+    return gathered(both, starts, offsets_of(lengths)).data

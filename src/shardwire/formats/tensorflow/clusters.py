@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array
+from shardwire.columns.to_arrow import arrow_lists
 from shardwire.formats.declarations import Table
 from shardwire.formats.models import once
 from shardwire.formats.sections import Block, Excerpt, Line, Listing, largest
@@ -25,8 +26,8 @@ def _histogram(lists: Ragged[Records], sizes: Array) -> pl.Series:
     entries = pa.StructArray.from_arrays(
         [text_column(lists.values, "op").to_arrow(), lists.values["count"]], ["op", "count"]
     )
-    is_missing = pa.array((lists.lengths == 0) & (sizes > 0))
-    return pl.Series(pa.LargeListArray.from_arrays(lists.offsets, entries, mask=is_missing))
+    is_missing = (lists.lengths == 0) & (sizes > 0)
+    return pl.Series(arrow_lists(lists.offsets, entries, ~is_missing))
 
 
 @once

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, any_by_group, offsets_of, positions_in_lists, rows_holding
@@ -64,7 +63,7 @@ def read_splits(models: HloModels) -> Splits:
         "node": as_text(take(instructions["name"], instruction)),
         "dimension": dimension,
         "axis": as_series(axis),
-        "split_indices": pl.Series(pa.array(indices)),
+        "split_indices": pl.Series(indices),
         "sizes": sizes.to_series(),
     }
     return Splits(pl.DataFrame(columns), problems)

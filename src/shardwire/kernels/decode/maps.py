@@ -68,7 +68,9 @@ def _read_key(job: Job, kind: Type, entry: Event, key: _Key) -> None:
 
 @inline
 def _hash(job: Job, row: int, key: _Key) -> int:
-    return hash_bytes(mix(job.work.start + row) ^ key.value, job.base + key.at, key.value if key.at else 0)
+    return hash_bytes(
+        mix(job.work.start + row) ^ key.value, mix(job.work.end), job.base + key.at, key.value if key.at else 0
+    )
 
 
 @inline
@@ -140,7 +142,7 @@ def _hash_of_stored(keys: Column, index: int, seed: int) -> int:
         offsets = view(Int64s, keys.offsets)
         address, size = keys.data + offsets[index], offsets[index + 1] - offsets[index]
     if size > 2 * INT64_SIZE:
-        return hash_bytes(seed, address, size)
+        return hash_bytes(seed, mix(seed), address, size)
     head = load_word(address) & choose(size < INT64_SIZE, (1 << (8 * size & 63)) - 1, -1)
     tail = choose(size > INT64_SIZE, load_word(address + max(size - INT64_SIZE, 0)), 0)
     return mix(mix(seed ^ head) + tail + size)

@@ -23,7 +23,7 @@ from shardwire.kernels.tables import GROUP_END, GROUP_START, LENGTH, NO_FAULT, N
 
 _FEW_BYTES = 256  # Messages that lie within so many get no passes.
 _SPARE_ROUNDS = 16
-_COMMON = 4  # An unknown field gets a pass if one message in so many has it.
+_COMMON = 4  # A field that fills no column gets a pass if one message in so many has it.
 
 
 @inline
@@ -35,7 +35,7 @@ def scan(job: Job, parent: int, kind: Type, buckets: Bucket) -> None:
     is_small = spans[count - 1].end - spans[0].at <= _FEW_BYTES
     rounds = 0 if is_small else 2 * kind.field_count + _SPARE_ROUNDS  # Each looks at every message.
     while rounds and lowest < LONG_TAGS:
-        if lowest == previous or not _take(job, kind, buckets, cursors, lowest):
+        if lowest == previous or not _take(job, kind, buckets, cursors, lowest, column.owners != 0):
             _step_through(job, parent, kind, buckets, cursors, _next_open_tag(job, kind, buckets, lowest), True)
         lowest, previous = lowest_tag(cursors), lowest
         rounds -= 1
@@ -50,13 +50,16 @@ def _is_open(bucket: Bucket) -> bool:
 
 
 @inline
-def _take(job: Job, kind: Type, buckets: Bucket, cursors: Cursors, tag: int) -> bool:
-    """Returns whether there was a pass."""
+def _take(job: Job, kind: Type, buckets: Bucket, cursors: Cursors, tag: int, are_merged: bool) -> bool:
+    """Returns whether there was a pass. A pass costs memory for each message, as a column does."""
     fields, wire = job.fields[kind.first_field], tag & 7
     place = find_field(kind, fields, tag >> 3)
+    fills_a_column = place != NONE and not fields[place].skipped and not are_merged
+    if not fills_a_column and _COMMON * choose_rows(cursors, tag + 1) < cursors.count:
+        return False
     if place != NONE:
         return _is_open(buckets[place]) and take_field(job, cursors, fields[place], wire, buckets[place])
-    if tag < 8 or (wire != VARINT and wire != LENGTH) or _COMMON * choose_rows(cursors, tag + 1) < cursors.count:
+    if tag < 8 or (wire != VARINT and wire != LENGTH):
         return False
     take_unknown(job, cursors, tag, buckets[kind.field_count - 1], _keeps_unknown(job, kind))
     return True

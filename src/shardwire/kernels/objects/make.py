@@ -6,7 +6,7 @@ Functions that return an object return a new reference, or 0 when memory ran out
 from ctypes import sizeof
 
 from shardwire.kernels import cpython
-from shardwire.kernels.hashing import hash_bytes, is_equal
+from shardwire.kernels.hashing import hash_bytes, is_equal, mix
 from shardwire.kernels.jit import helper, inline, kernel_with_gil
 from shardwire.kernels.machine import leading_zeros, load_byte, load_word, widen_float, zero
 from shardwire.kernels.objects import Bindings
@@ -137,7 +137,7 @@ def _find_item(bindings: Bindings, field: Field, column: Column, children: int, 
     else:
         offsets = view(Int64s, column.offsets)
         address, size = column.data + offsets[index], offsets[index + 1] - offsets[index]
-        slot = slots[hash_bytes(address_of(slots), address, size) & mask]
+        slot = slots[hash_bytes(address_of(slots), mix(address_of(slots)), address, size) & mask]
         is_same = slot.item != 0 and offsets[slot.row + 1] - offsets[slot.row] == size
         is_same = is_same and is_equal(column.data + offsets[slot.row], address, size)
     if is_same:

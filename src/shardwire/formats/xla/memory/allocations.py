@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from shardwire.columns.arrays import any_by_group
 from shardwire.formats.models import WEIGHT, once
@@ -19,7 +18,7 @@ def allocations(models: HloModels) -> pl.DataFrame:
     """Those of the protos, and then those of the texts. The `role` of one that is never counted is null."""
     lists = models.assignments.lists("buffer_allocations")
     columns = {name: lists.values[name] for name in ("size", "color", *_FLAGS, "parameter_number")}
-    index = pl.Series(pa.array(lists.values.lists("parameter_shape_index")))
+    index = pl.Series(lists.values.lists("parameter_shape_index"))
     table = pl.DataFrame({"file_id": lists.parents, **columns, "parameter_shape_index": index})
     if models.printed:
         table = pl.concat([table, models.printed.allocations.select(table.columns)])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from shardwire.columns import Ragged
 from shardwire.columns.arrays import NO_ROW, Array, any_by_group, offsets_of, positions_in_groups, take_or
@@ -66,7 +65,7 @@ def _from_protos(models: HloModels) -> pl.DataFrame:
         "allocation": buffers.allocation[rows],
         "node": text_column(location, "instruction_name").replace("", None),  # Older protos have only this.
         "instruction": as_series(instruction),
-        "shape_index": pl.Series(pa.array(location.lists("shape_index"))),
+        "shape_index": pl.Series(location.lists("shape_index")),
         "bytes": sizes,
     }
     table = pl.DataFrame(columns).with_columns(is_printed=False)

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwire.codec.encoding import encode_records
 from shardwire.codec.errors import EncodeError
@@ -19,6 +17,7 @@ from shardwire.columns import Payloads, Ragged, Records, Strings
 from shardwire.columns.arrays import Array, offsets_of
 from shardwire.columns.distinct import distinct_rows
 from shardwire.columns.inner import arrow_strings, as_payloads, as_ragged, take
+from shardwire.columns.memory import zeros
 from shardwire.columns.records import Stored
 from shardwire.formats.xla import containers, opcodes
 from shardwire.formats.xla.containers import HloInstructionProto
@@ -78,9 +77,11 @@ def serialized_instructions(text: Text, rows: Rows, computations: Strings, shape
         _parsed(text, rows["source_target_pairs"], _pairs),
         _parsed(text, rows["frontend_attributes"] * is_send[:, None], _send_pairs),
     ]
-    joined = pc.binary_join_element_wise(
-        *(part for part in parts if part is not None), pa.scalar(b"", pa.large_binary())
-    )
+    import pyarrow.compute as pc  # which is slow to import
+
+    given = [part for part in parts if part is not None]
+    nothing = as_payloads(zeros(0, np.uint8), zeros(len(given[0]) + 1, np.int64))
+    joined = pc.binary_join_element_wise(*given, arrow_strings(nothing))
     _, offsets, data = joined.buffers()
     return as_payloads(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(joined) + 1))
 
@@ -146,7 +147,7 @@ def _parsed(text: Text, spans: Array, parse: Callable[[str], dict[str, Any]]) ->
             serialized.append(HloInstructionProto(**parse(value.decode(errors="replace"))).encode() if value else b"")
         except (ValueError, OverflowError, EncodeError) as error:
             raise text.error(int(spans[row, 0]), str(error)) from None
-    return pa.array(serialized, pa.large_binary()).take(distinct_of_row)
+    return arrow_strings(take(Payloads.from_list(serialized), distinct_of_row))
 
 
 def _pairs(text: str) -> dict[str, Any]:
