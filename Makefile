@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench fuzz conformance
+.PHONY: demo test lint bench profile fuzz conformance
 
 demo: .venv/.plain
 	$(BIN)/shardwire report notebooks/data/xla/gpu_step/before
@@ -18,6 +18,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/pytest benchmarks
+
+profile: .venv/.dev
+	$(BIN)/python -m benchmarks.profile $(PROFILE)
 
 fuzz: .venv/.dev
 	$(BIN)/python -m tests.fuzz $(FUZZ)

@@ -4,17 +4,17 @@ The two take turns, round by round, so that both see the same load on the machin
 median over the rounds.
 """
 
-import functools
 import gc
 import importlib.metadata
+import json
+import os
 import platform
 import statistics
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-
-from benchmarks import workloads
 
 
 class Result(NamedTuple):
@@ -27,11 +27,8 @@ class Result(NamedTuple):
 
 RESULTS: dict[str, list[Result]] = {}
 FIGURES: list[str] = []
-
-
-@functools.cache
-def workload(name, megabytes=16):
-    return workloads.generate(name, seed=2027, megabytes=megabytes)
+WITH_AVX2: dict[str, dict[str, float]] = {}  # the ratios of some groups, from kernels for AVX2 alone
+RATIOS_FILE = "SHARDWIRE_BENCH_RATIOS"  # the variable that names a file to save the ratios in
 
 
 def seconds(call, repeats=1):
@@ -73,8 +70,15 @@ def _shown(duration):
     return "" if duration is None else f"{duration * 1e3:.1f} ms" if duration >= 1e-3 else f"{duration * 1e6:.1f} us"
 
 
+def _times(ratio):
+    return " " * 9 if ratio is None else f"{ratio:8.2f}x"
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
+    if RATIOS_FILE in os.environ:
+        ratios = {group: {result.case: result.ratio for result in results} for group, results in RESULTS.items()}
+        Path(os.environ[RATIOS_FILE]).write_text(json.dumps(ratios))
     write = terminalreporter.write_line
     packages = ["numba", "numpy", "polars", "pyarrow", "ptars", "protobuf", "onnx"]
     terminalreporter.section("ratios: the peer's time over ours")
@@ -82,9 +86,16 @@ def pytest_terminal_summary(terminalreporter):
         ", ".join([f"Python {platform.python_version()}", *(f"{p} {importlib.metadata.version(p)}" for p in packages)])
     )
     for group, results in RESULTS.items():
-        write(f"\n{group:60}{'ours':>12}{'peer':>12}{'ratio':>9}{'floor':>12}")
+        narrow = WITH_AVX2.get(group, {})
+        write(f"\n{group:68}{'ours':>12}{'peer':>12}{'ratio':>9}{'AVX2' if narrow else '':>9}{'floor':>12}")
         for case, ours, peer, ratio, floor in results:
-            write(f"  {case:58}{_shown(ours):>12}{_shown(peer):>12}{ratio:8.2f}x{_shown(floor):>12}".rstrip())
+            ratios = _times(ratio) + _times(narrow.get(case))
+            write(f"  {case:66}{_shown(ours):>12}{_shown(peer):>12}{ratios}{_shown(floor):>12}".rstrip())
         if len(results) > 1:
-            write(f"  {'geometric mean':82}{statistics.geometric_mean(result.ratio for result in results):8.2f}x")
+            means = [
+                statistics.geometric_mean(each)
+                for each in ([result.ratio for result in results], narrow.values())
+                if each
+            ]
+            write(f"  {'geometric mean':90}{''.join(map(_times, means))}")
     write("\n".join(["", *FIGURES]))

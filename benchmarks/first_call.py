@@ -1,6 +1,7 @@
-"""One decoder's first 16 MB in a process, and the same after a pause: `python -m benchmarks.first_call FILE WHO`.
+"""One decoder's first 16 MB in a process: `python -m benchmarks.first_call FILE WHO PAUSE...`.
 
-The file holds a pickled workload's name and payloads. Imports, and loading the kernels on a few rows, come before.
+The file holds a pickled workload's name and payloads. There is a call after each pause, in seconds. Imports, and
+loading the kernels on a few rows, come before.
 """
 
 import pickle
@@ -13,11 +14,10 @@ import pyarrow as pa
 import shardwire as sw
 from benchmarks import inputs
 
-PAUSE = 3  # seconds
 FEW_ROWS = 10
 
 
-def main(path, who):
+def main(path, who, *pauses):
     name, payloads = pickle.loads(Path(path).read_bytes())
     cls = inputs.class_of(name)
     if who == "ptars":
@@ -26,7 +26,7 @@ def main(path, who):
         decode = lambda column: sw.decode(cls, column, threads=1)  # noqa: E731
     column = pa.array(payloads)
     decode(column[:FEW_ROWS])
-    for pause in (0, PAUSE):
+    for pause in map(float, pauses):
         time.sleep(pause)
         start = time.perf_counter()
         result = decode(column)

@@ -19,7 +19,7 @@ def workload(name):
 
 
 def class_of(name):
-    """Without the wait for a whole workload."""
+    """Of one of the seven, without the wait for a whole workload."""
     return workloads.generate(name, SEED, megabytes=0.001)[1]
 
 

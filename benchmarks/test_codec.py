@@ -1,27 +1,28 @@
 """Batches against ptars, upb, prost and C++."""
 
+import json
+import os
+import pickle
+import platform
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-import ptars
 import pyarrow as pa
 import pytest
 
 import shardwire as sw
-from benchmarks import shapes
-from benchmarks.conftest import record, seconds, workload
+from benchmarks import everyday, shapes
+from benchmarks.conftest import RATIOS_FILE, WITH_AVX2, record, seconds
+from benchmarks.inputs import handler, workload
 from benchmarks.workloads import WORKLOADS
 from shardwire.protos.onnx import NodeDeviceConfigurationProto
 from shardwire.protos.tensorflow import Cluster
 from shardwire.protos.xla import OpSharding, ShapeProto
-from tests.support.upb import CORPUS, EXAMPLES, google
+from tests.support.upb import CORPUS, EXAMPLES, google, needs_corpus
 
 each_workload = pytest.mark.parametrize("name", WORKLOADS)
-
-
-def handler(cls):
-    return ptars.HandlerPool([cls.DESCRIPTOR.file]).get_for_message(cls.DESCRIPTOR)
 
 
 def decoder(cls, payloads, **options):
@@ -110,9 +111,71 @@ def test_two_threads(race, name, megabytes):
 
 @pytest.mark.parametrize("name", shapes.SHAPES)
 def test_decode_other_shapes(race, name):
-    payloads, cls = shapes.generate(name)
+    payloads, cls = workload(name)
     peer, array = handler(cls), pa.array(payloads)
     race("decode other shapes from Arrow; ptars", name, decoder(cls, array), lambda: peer.array_to_record_batch(array))
+
+
+EVERYDAY = [
+    pytest.param(name, marks=[needs_corpus] if name in everyday.FROM_CORPUS else []) for name in everyday.WORKLOADS
+]
+
+
+@pytest.mark.parametrize("name", [each for each in EVERYDAY if not each.values[0].startswith("hlo")])
+def test_everyday_to_a_table(race, name):
+    """ptars cannot load HLO's recursive types."""
+    payloads, cls = workload(name)
+    peer, decode = handler(cls), decoder(cls, payloads)
+    race(
+        "everyday, to an Arrow table; ptars",
+        name,
+        lambda: decode().to_arrow(),
+        lambda: peer.list_to_record_batch(payloads),
+    )
+
+
+@pytest.mark.parametrize("name", EVERYDAY)
+def test_everyday_against_upb(race, name):
+    payloads, cls = workload(name)
+    race(
+        "everyday; upb, parsing only",
+        name,
+        decoder(cls, payloads),
+        lambda: all(map(cls.FromString, payloads)),
+        rounds=5,
+    )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is of x86-64")
+def test_with_avx2_alone(tmp_path):
+    features = "avx avx2 bmi bmi2 fma lzcnt movbe popcnt sse3 sse4.1 sse4.2 ssse3"
+    environment = {
+        "NUMBA_CPU_NAME": "x86-64-v3",
+        "NUMBA_CPU_FEATURES": ",".join(f"+{feature}" for feature in features.split()),
+        RATIOS_FILE: str(tmp_path / "ratios"),
+    }
+    rows = "test_decode_from_ or test_decode_other_shapes or test_everyday_to_a_table"
+    command = [sys.executable, "-m", "pytest", __file__, "-k", rows]
+    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
+    WITH_AVX2.update(json.loads((tmp_path / "ratios").read_text()))
+
+
+@each_workload
+def test_the_first_call(tmp_path, name):
+    (tmp_path / "workload").write_bytes(pickle.dumps((name, workload(name)[0])))
+    decoder(*workload(name)[::-1])()  # The kernels are in the cache from here on.
+
+    def times(who, *pauses):
+        command = [sys.executable, "-m", "benchmarks.first_call", tmp_path / "workload", who, *pauses]
+        return list(map(float, subprocess.check_output(command).split()))
+
+    rounds = [(times("ours", *pauses), times("ptars", *pauses)) for pauses in (["0"], ["0"], ["0", "3"])]
+    record(
+        "the first 16 MB in a process; ptars' first",
+        name,
+        *([each[0] for each in side] for side in zip(*rounds, strict=True)),
+    )
+    record("the same after freeing the result and 3 s; ptars", name, *(side[1:] for side in rounds[-1]))
 
 
 def test_decode_with_bad_rows(race):
@@ -167,6 +230,16 @@ def test_encode(race, name):
         lambda: peer.record_batch_to_array(table),
         floor=lambda: np.ones(16_000_000, np.uint8),
     )
+
+
+@each_workload
+def test_encode_from_a_table(race, name):
+    """Each side starts from its own table of the same messages."""
+    payloads, cls = workload(name)
+    peer, own_table = handler(cls), sw.decode(cls, payloads).to_arrow()
+    table = peer.list_to_record_batch(payloads)
+    ours = lambda: sw.encode(sw.Batch.from_arrow(cls, own_table), threads=1)  # noqa: E731
+    race("encode 16 MB from an Arrow table; ptars", name, ours, lambda: peer.record_batch_to_array(table))
 
 
 @each_workload

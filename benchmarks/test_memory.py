@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import shardwire as sw
-from benchmarks.conftest import FIGURES, workload
+from benchmarks.conftest import FIGURES
+from benchmarks.inputs import workload
 from benchmarks.workloads import WORKLOADS
 from tests.support.wire import delimited
 

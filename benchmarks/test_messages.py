@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import shardwire as sw
-from benchmarks.conftest import workload
+from benchmarks.inputs import workload
 from shardwire.protos.onnx import ShardingSpecProto
 
 

@@ -13,7 +13,7 @@ import shardwire as sw
 from benchmarks.conftest import FIGURES, seconds
 from benchmarks.test_messages import read_spec
 from shardwire.cli.main import run
-from tests.support.models import array, model, module, node, save, spec, tiled
+from tests.support.models import array, model, module, node, one_weight, save, spec, tiled
 from tests.support.upb import CORPUS, EXAMPLES, needs_corpus, official
 
 
@@ -100,6 +100,20 @@ def test_many_tensors_on_many_devices(tmp_path):
     path = save(tmp_path, module(*[(array(16384, 127 + number), grids[number % 2]) for number in range(10_000)]))
     FIGURES.append(
         f"10,000 uneven tensors on 16,384 devices: {min(seconds(lambda: scan(path)) for _ in range(3)):.2f} s"
+    )
+
+
+def test_check_many_small_files(race, tmp_path):
+    """Most of them have a finding."""
+    models = [one_weight([8 + rows, 4], [0, 1, 2, 3], [(0, 4)]).SerializeToString() for rows in range(4)]
+    for number in range(50_000):
+        (tmp_path / f"{number}.onnx").write_bytes(models[number % len(models)])
+    race(
+        "check; our scan",
+        "50,000 small files",
+        lambda: run(["check", str(tmp_path)]),
+        lambda: sw.scan(tmp_path),
+        rounds=1,
     )
 
 

@@ -6,7 +6,7 @@ Names load on first use, so that importing the package does not import numba or 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from shardwire.analysis.export.writing import export

@@ -4,6 +4,8 @@ import mmap
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from shardwire.columns.strings import ByteRows
 from shardwire.kernels.decode.load import load_list, load_offsets
 
 _SAMPLED_ROWS = 64
+_MEASURED_ROWS = 2048
 _CAST_ROWS = 1 << 14  # Arrow layouts that are not read in place are converted this many rows at a time.
 
 
@@ -127,8 +130,19 @@ class ListInput(Input):
         if not taken and total:
             taken = Segment.of_one(self._contiguous(rows)).load(workspace, size, 0)
         self.rows = rows = rows + taken
-        self.progress = rows / total if total else 1
         self.is_done = rows == total
+        self.progress = 1 if self.is_done else self._share_of(rows)
+
+    def _share_of(self, rows: int) -> float:
+        if self._total > _MEASURED_ROWS:
+            return rows / self._total
+        return self._bytes_before[rows] / self._bytes_before[-1]
+
+    @cached_property
+    def _bytes_before(self) -> list[int]:
+        """Of a few large payloads, their bytes predict the output better than their number. Each counts one more."""
+        sizes = map(operator.length_hint, self._payloads[: self._total])
+        return list(map(operator.add, accumulate(chain(sizes, repeat(0)), initial=0), range(self._total + 1)))
 
     def _contiguous(self, row: int) -> Any:
         if row >= len(self._payloads):

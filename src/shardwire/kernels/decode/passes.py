@@ -252,10 +252,11 @@ def _take_elements(
     spans, count, room = bucket.spans, bucket.span_count, (region.end - region.next) // SPAN_SIZE
     for index in range(first, stop):
         row = rows[index]
-        start, end = at[row], ends[row]
-        head = head_at(source, start)
-        while (start < end) & (head & tag_mask == tag):
-            length, size = read_varint(locate(source, start) + tag_size)
+        start, end, head = at[row], ends[row], heads[row]
+        while start < end and head & tag_mask == tag:
+            length, size = (head >> (8 * tag_size)) & 0xFF, 1
+            if length >= 0x80:
+                length, size = read_varint(locate(source, start) + tag_size)
             contents = start + tag_size + size
             if size > MAX_TAG or contents + length > end:
                 break
