@@ -13,8 +13,9 @@ from shardwire.batch.forms import Given, Lists, Members, Serialized
 from shardwire.batch.validity import ABSENT
 from shardwire.codec.inputs import arrow_chunks, pandas_objects
 from shardwire.columns import Strings
-from shardwire.columns.arrays import Array, copied, frozen, offsets_of
+from shardwire.columns.arrays import Array, frozen, offsets_of
 from shardwire.columns.inner import as_strings
+from shardwire.columns.loops import copied
 from shardwire.columns.memory import zeros
 from shardwire.columns.records import spread
 from shardwire.schema import FieldSchema, Schema

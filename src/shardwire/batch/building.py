@@ -14,10 +14,11 @@ from shardwire.codec.decoding import decode_records
 from shardwire.codec.errors import DecodeError
 from shardwire.codec.inputs import input_of, speaks_arrow
 from shardwire.columns import MaskedStrings, Ragged, Records, Stored, Strings
-from shardwire.columns.arrays import Array, compressed, frozen, lengths_of, offsets_of
+from shardwire.columns.arrays import Array, frozen, lengths_of, offsets_of
 from shardwire.columns.distinct import distinct_rows, distinct_values, is_repeat
 from shardwire.columns.from_python import plain_strings
 from shardwire.columns.inner import as_ragged, as_strings
+from shardwire.columns.loops import compressed
 from shardwire.columns.memory import new_array
 from shardwire.columns.records import spread
 from shardwire.columns.strings import ByteRows

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from shardwire.columns import Strings
-from shardwire.columns.arrays import Array, cast, copied, frozen
+from shardwire.columns.arrays import Array, cast, frozen
 from shardwire.columns.inner import as_strings, first_not_utf8, holds_text
+from shardwire.columns.loops import copied
 from shardwire.message.values import checked_item
 from shardwire.schema import FieldSchema
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from shardwire.codec.encoding import encode_records
 from shardwire.columns import Ragged, Records, Stored, Strings
-from shardwire.columns.arrays import Array, are_same, take
+from shardwire.columns.arrays import Array, take
 from shardwire.columns.distinct import distinct_rows
 from shardwire.columns.inner import as_ragged
+from shardwire.columns.loops import are_same
 from shardwire.columns.records import concatenate
 from shardwire.columns.values import identities
 from shardwire.schema import Schema

@@ -13,8 +13,9 @@ from shardwire.batch.style import Enums, Style, Unknown
 from shardwire.batch.validity import ABSENT, ALL_VALID, Validity
 from shardwire.codec.errors import DecodeError
 from shardwire.columns import MaskedStrings, Ragged, Records
-from shardwire.columns.arrays import Array, Rows, compressed, masked_numbers, row_number, selected_rows
+from shardwire.columns.arrays import Array, Rows, masked_numbers, row_number, selected_rows
 from shardwire.columns.inner import as_ragged, take
+from shardwire.columns.loops import compressed
 from shardwire.columns.records import concatenate, spread
 from shardwire.extras import require
 from shardwire.message.base import Message, bridge_of, class_of

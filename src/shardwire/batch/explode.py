@@ -1,6 +1,7 @@
 """One flat table row for each element at a path."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,46 +9,57 @@ import pyarrow as pa
 
 from shardwire.batch.exporter import Exporter, Trail, nesting_limit
 from shardwire.batch.style import Style
-from shardwire.columns import Records
+from shardwire.columns import Ragged, Records
 from shardwire.columns.arrays import Array, positions_in_lists
 from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
 
 
+class _Table:
+    def __init__(self, rows: int) -> None:
+        self.frame = pl.DataFrame()
+        self._own_names: set[str] = set()
+        self.add_own("row", np.arange(rows))
+
+    def add_own(self, name: str, numbers: Array) -> None:
+        self._own_names.add(name)
+        self.frame = self.frame.hstack([pl.Series(name, numbers)])
+
+    def add_fields(self, columns: Iterable[tuple[str, pa.Array]]) -> None:
+        """A field that is named like a column of our own gets a dot after it."""
+        series = [pl.Series(f"{name}." if name in self._own_names else name, column) for name, column in columns]
+        self.frame = self.frame.hstack(series)
+
+    def repeat_rows(self, lists: Ragged[Any]) -> None:
+        """Once for each element of their list."""
+        if len(lists.values) != len(lists) or not lists.lengths.all():
+            parents = lists.parents.astype(np.uint32) if len(lists) < 1 << 32 else lists.parents  # as polars has them
+            self.frame = self.frame[pl.Series(parents)]
+
+
 def explode(records: Records, valid: Array, path: str, index: bool, style: Style) -> pl.DataFrame:
-    table = pl.DataFrame(pl.Series("row", np.arange(len(records))))
-    ours = {"row"}  # A field of such a name gets a dot after it.
+    table, of_values = _Table(len(records)), Exporter(style, 0)
     trail, prefix, present = Trail(), "", None
     steps = records.selection.schema.walk(path)
     for field in steps:
         records.selection.field(field.name)
-        table = _with(
-            table, ours, _singular_columns(_exporter(records, trail, style), records, present, trail, prefix, field)
-        )
+        table.add_fields(_singular_columns(_exporter(records, trail, style), records, present, trail, prefix, field))
         schema = records.selection.schema
         prefix += field.name
         if field.repeated:
             lists = records.get(field).values
-            if len(lists.values) != len(lists) or not lists.lengths.all():
-                table = table[pl.Series(lists.parents.astype(np.uint32) if len(lists) < 1 << 32 else lists.parents)]
+            table.repeat_rows(lists)
             records, present, trail = lists.values, None, trail.then(schema, field, lists.offsets)
             if index:
-                ours.add(f"{prefix}.index")
-                table = table.with_columns(pl.Series(f"{prefix}.index", positions_in_lists(lists.offsets)))
-            if not field.is_message or Exporter(style, 0).is_native(records.selection):
-                table = _with(table, ours, [(prefix, Exporter(style, 0).items(records, None, trail))])
+                table.add_own(f"{prefix}.index", positions_in_lists(lists.offsets))
+            if not field.is_message or of_values.is_native(records.selection):
+                table.add_fields([(prefix, of_values.items(records, None, trail))])
         elif field.is_message:
             present, trail = records.has(field), trail.then(schema, field, None)
             records = records.read(field)
         prefix += "."
-    if steps[-1].is_message and not Exporter(style, 0).is_native(records.selection):
-        table = _with(
-            table, ours, _singular_columns(_exporter(records, trail, style), records, present, trail, prefix, None)
-        )
-    return table if valid.all() else table.filter(valid[table["row"].to_numpy()])
-
-
-def _with(table: pl.DataFrame, ours: set[str], columns: Iterable[tuple[str, pa.Array]]) -> pl.DataFrame:
-    return table.hstack([pl.Series(f"{name}." if name in ours else name, column) for name, column in columns])
+    if steps[-1].is_message and not of_values.is_native(records.selection):
+        table.add_fields(_singular_columns(_exporter(records, trail, style), records, present, trail, prefix, None))
+    return table.frame if valid.all() else table.frame.filter(valid[table.frame["row"].to_numpy()])
 
 
 def _exporter(records: Records, trail: Trail, style: Style) -> Exporter:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import Array, picked, rows_holding
+from shardwire.columns.arrays import Array, rows_holding
 from shardwire.columns.inner import as_ragged
+from shardwire.columns.loops import picked
 from shardwire.columns.records import by_parent
 from shardwire.schema import FieldSchema
 

@@ -11,7 +11,8 @@ from shardwire.codec.errors import DecodeError, Stream
 from shardwire.codec.inputs import Input, load_nothing
 from shardwire.codec.workspace import Workspace
 from shardwire.columns import Payloads
-from shardwire.columns.arrays import Array, address, copy_ranges
+from shardwire.columns.arrays import Array, address
+from shardwire.columns.loops import copy_ranges
 from shardwire.columns.memory import new_array
 from shardwire.compression import DAMAGE
 from shardwire.files import when_readable

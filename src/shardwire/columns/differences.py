@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from shardwire.columns.arrays import Array, copy_ranges, frozen, gathered, masked_numbers, offsets_of
+from shardwire.columns.arrays import Array, frozen, gathered, masked_numbers, offsets_of
 from shardwire.columns.elementwise import is_scalar, one_for_each_row
+from shardwire.columns.loops import copy_ranges
 from shardwire.columns.memory import new_array
 from shardwire.columns.values import as_numbers
 

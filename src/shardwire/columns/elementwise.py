@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwire.columns.arrays import Array, are_same, frozen, masked_numbers, repeated
+from shardwire.columns.arrays import Array, frozen, masked_numbers, repeated
+from shardwire.columns.loops import are_same
 from shardwire.columns.memory import new_array
 from shardwire.columns.strings import Strings
 from shardwire.columns.values import gaps_of, has_gaps, owned

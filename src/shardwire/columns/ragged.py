@@ -10,23 +10,20 @@ from shardwire.columns import elementwise
 from shardwire.columns.arrays import (
     Array,
     Rows,
-    are_same,
     cast,
     checked_offsets,
-    compressed,
     frozen,
     lengths_of,
-    offsets_among,
     offsets_of,
     repeated,
     row_number,
     selected_rows,
-    small_sums,
     take,
     take_lists,
 )
 from shardwire.columns.differences import differences
 from shardwire.columns.distinct import distinct_lists
+from shardwire.columns.loops import are_same, compressed, offsets_among, small_sums
 from shardwire.columns.operators import Operators
 from shardwire.columns.strings import Strings
 from shardwire.columns.to_arrow import arrow_lists, arrow_numbers

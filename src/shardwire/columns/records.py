@@ -5,17 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwire.columns.arrays import (
-    Array,
-    Rows,
-    frozen,
-    joined_arrays,
-    joined_offsets,
-    offsets_of,
-    picked,
-    spread_numbers,
-    take,
-)
+from shardwire.columns.arrays import Array, Rows, frozen, offsets_of, take
+from shardwire.columns.loops import joined_arrays, joined_offsets, picked, spread_numbers
 from shardwire.columns.memory import zeros
 from shardwire.columns.ragged import Ragged
 from shardwire.columns.strings import Strings

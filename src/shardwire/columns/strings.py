@@ -9,7 +9,6 @@ from shardwire.columns.arrays import (
     Array,
     Rows,
     address,
-    are_same,
     checked_offsets,
     frozen,
     lengths_of,
@@ -21,6 +20,7 @@ from shardwire.columns.arrays import (
 )
 from shardwire.columns.distinct import are_among, distinct_rows
 from shardwire.columns.from_python import plain_strings
+from shardwire.columns.loops import are_same
 from shardwire.columns.memory import new_array
 from shardwire.columns.to_arrow import bitmap_of
 from shardwire.kernels.strings import append_strings, compare_rows, mark_not_utf8

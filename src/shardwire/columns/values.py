@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from shardwire.columns.arrays import Array, are_same, cast, frozen, masked_numbers
+from shardwire.columns.arrays import Array, cast, frozen, masked_numbers
 from shardwire.columns.distinct import distinct_lists
+from shardwire.columns.loops import are_same
 from shardwire.columns.strings import MaskedStrings, Strings
 
 _ABSENT = "a list's elements cannot be masked or null, unless all values are one masked array of numbers"

@@ -1,4 +1,4 @@
-"""The command itself."""
+"""Checks the options, and joins the reading to the writing."""
 
 import os
 import sys

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwire.columns import Ragged, Records
-from shardwire.columns.arrays import NO_ROW, Array, copy_ranges, frozen, offsets_of, ranges, repeated, take_or
+from shardwire.columns.arrays import NO_ROW, Array, frozen, offsets_of, ranges, repeated, take_or
 from shardwire.columns.distinct import rows_matching
 from shardwire.columns.inner import as_ragged, sum_by_list
+from shardwire.columns.loops import copy_ranges
 from shardwire.columns.memory import new_array
 from shardwire.sharding.rules import MAX_DEVICES, check_expansion
 

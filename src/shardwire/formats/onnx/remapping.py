@@ -6,7 +6,8 @@ import numpy as np
 
 from shardwire.batch.core import Batch, records_of, type_name_of, with_records
 from shardwire.columns import Records
-from shardwire.columns.arrays import Array, frozen, rows_holding, translated
+from shardwire.columns.arrays import Array, frozen, rows_holding
+from shardwire.columns.loops import translated
 from shardwire.formats.onnx.devices import NO_GROUP, Groups
 from shardwire.message.values import checked_item
 from shardwire.protos.onnx import NodeDeviceConfigurationProto, ShardingSpecProto
@@ -40,16 +41,16 @@ def _remapped(specs: Records, old: Array, new: Array, row_offsets: Array) -> Rec
     uses = groups.uses_in(entries)
     devices[uses.entry] = entries.values[uses.entry]
     if np.isin(groups.keys.values, new).any():
-        spec_of_member = groups.keys.parents[groups.members.parents]
-        for before, after, spec in (
-            (entries.values, devices, entries.parents),
-            (groups.members.values, members, spec_of_member),
-        ):
-            moved = np.flatnonzero((before != after) & (groups.keys.lengths > 0)[spec])
-            for clash in moved[groups.find(spec[moved], after[moved]) != NO_GROUP][:1]:
-                row = rows_holding(row_offsets, spec[clash])
-                raise ValueError(
-                    f"row {row}: device {before[clash]} would become {after[clash]}, which is a group's key there"
-                )
+        _refuse_keys(groups, entries.parents, entries.values, devices, row_offsets)
+        _refuse_keys(groups, groups.keys.parents[groups.members.parents], groups.members.values, members, row_offsets)
     new_groups = specs.lists("index_to_device_group_map").values.with_items("value", frozen(members))
     return specs.with_items("device", frozen(devices)).with_items("index_to_device_group_map", new_groups)
+
+
+def _refuse_keys(groups: Groups, spec: Array, before: Array, after: Array, row_offsets: Array) -> None:
+    """A device must not become what its spec would read as a group."""
+    moved = np.flatnonzero((before != after) & (groups.keys.lengths > 0)[spec])
+    clashes = moved[groups.find(spec[moved], after[moved]) != NO_GROUP]
+    if len(clashes):
+        row, old, new = rows_holding(row_offsets, spec[clashes[0]]), before[clashes[0]], after[clashes[0]]
+        raise ValueError(f"row {row}: device {old} would become {new}, which is a group's key there")
