@@ -16,9 +16,8 @@ from shardwire.schema import UNKNOWN_FIELDS, FieldSchema
 
 class _Table:
     def __init__(self, rows: int) -> None:
-        self.frame = pl.DataFrame()
-        self._own_names: set[str] = set()
-        self.add_own("row", np.arange(rows))
+        self.frame = pl.DataFrame({"row": np.arange(rows)})
+        self._own_names = {"row"}
 
     def add_own(self, name: str, numbers: Array) -> None:
         self._own_names.add(name)

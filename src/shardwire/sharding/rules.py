@@ -5,7 +5,7 @@ import enum
 MAX_DEVICES = 1 << 22
 _MAX_EXPANDED = 1 << 30
 
-ERROR, WARNING, NOTE = SEVERITIES = "error", "warning", "note"
+ERROR, WARNING, NOTE = "error", "warning", "note"
 FATAL = "fatal"  # an error that leaves no way to tell which device holds what
 
 
