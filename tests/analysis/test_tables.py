@@ -334,3 +334,14 @@ def test_an_inventory_shows_itself_as_text(tmp_path):
     inventory = sw.scan(save(tmp_path / "<script>\x1b.onnx", one_weight([4], [0])))
     assert "1 ok" in repr(inventory) and "\x1b" not in repr(inventory)
     assert "&lt;script&gt;" in inventory._repr_html_() and "<script>" not in inventory._repr_html_()
+
+
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_the_devices_in_a_summary_do_not_depend_on_other_files(tmp_path, has_neighbour):
+    declared_twice, two_configurations = (one_weight([8], [0, 1, 2, 3], [(0, 4)]) for _ in range(2))
+    declared_twice.configuration.add(name="c", num_devices=8)  # The first counts.
+    two_configurations.configuration.add(name="other", num_devices=2)
+    save(tmp_path / "a.onnx", declared_twice)
+    if has_neighbour:
+        save(tmp_path / "b.onnx", two_configurations)
+    assert sw.scan(tmp_path).summary()["num_devices"].to_list() == ([4, 4, 2] if has_neighbour else [4])

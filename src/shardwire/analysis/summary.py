@@ -18,12 +18,13 @@ def summary(models: PlacedModels) -> pl.DataFrame:
     """By configuration."""
     table = models.configurations.select("file_id", "configuration", num_devices="partitions")
     overview = overview_of(models)[table["file_id"]]
-    is_by_file = len(table) == len(models.files) and "num_devices" in overview.columns
+    own_devices = pl.col("num_devices")
+    file_devices = overview.get_column("num_devices", default=table["num_devices"])  # with the replicas
     meshes = [str(mesh) or None if mesh is not None else None for mesh in models.meshes] or [None] * len(table)
     table = table.with_columns(
         kind=pl.lit(models.kind),
         module=overview["module"],
-        num_devices=overview["num_devices"] if is_by_file else "num_devices",
+        num_devices=pl.when(pl.col("configuration").is_null()).then(file_devices).otherwise(own_devices),
         mesh=pl.Series(meshes, dtype=pl.String),
         weight_bytes=fullest_devices(models)["most"],
     )
