@@ -176,7 +176,10 @@ class Trial:
         pq.write_table(table, file := io.BytesIO())
         for frame in table[3:], self.batch.to_polars()[3:], self.batch.to_pandas().iloc[3:], pq.read_table(file)[3:]:
             self.same(sw.Batch.from_arrow(self.cls, frame), slice(3, None))
-        self.batch.explode(*self.paths(1))
+        try:
+            self.batch.explode(*self.paths(1))
+        except ValueError as error:  # The path may enter a recursive type, which the table has as bytes.
+            assert "UTF-8" in str(error)
 
 
 def run_round(rng, limit, folder):
