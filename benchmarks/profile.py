@@ -11,12 +11,14 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numba
 import pyarrow as pa
 
 import shardwire as sw
 from benchmarks import inputs
+from shardwire.kernels.cache import KernelCache
 
 SECONDS = 2
 LONGEST_FUNCTION = 1 << 16  # bytes
@@ -105,6 +107,6 @@ def main():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:  # Kernels from a cache no longer know their functions.
-        numba.config.CACHE_DIR = cache
+    # Kernels from a cache no longer know their functions.
+    with mock.patch.multiple(KernelCache, load_overload=lambda *_: None, save_overload=lambda *_: None):
         main()
