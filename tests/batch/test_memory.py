@@ -5,6 +5,7 @@ import mmap
 import pickle
 import sys
 
+import pyarrow as pa
 import pytest
 
 import shardwire as sw
@@ -111,3 +112,10 @@ def test_types_that_branch_without_a_cycle_reach_arrow_quickly():
     batch = sw.decode(root, [payload])
     assert list(sw.encode(sw.Batch.from_arrow(root, batch.to_arrow()))) == [payload]
     assert batch.explode("b").columns == ["row"]
+
+
+def test_a_chunk_of_one_large_row_is_not_taken_for_the_size_of_all_rows():
+    large = ShardingSpecProto(tensor_name="x" * 1_000_000).encode()
+    column = pa.chunked_array([[large], [b""] * 2_000_000], pa.binary())
+    lengths = sw.decode(ShardingSpecProto, column)["tensor_name"].lengths
+    assert len(lengths) == 2_000_001 and lengths[0] == lengths.sum() == 1_000_000

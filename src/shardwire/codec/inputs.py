@@ -89,7 +89,7 @@ class SegmentInput(Input):
         self._position = self._count = 0
 
     def size(self) -> int:
-        return self._segment.used_size() * self._total // self._count
+        return self._segment.used_size()  # The rows of later segments may be far smaller.
 
     def release(self) -> None:
         self._segments = iter(())
