@@ -83,16 +83,14 @@ def test_decode_a_few(race, name, count):
     )
 
 
+def race_upb(race, title, name, rounds):
+    payloads, cls = workload(name)
+    race(title, name, decoder(cls, payloads), lambda: all(map(cls.FromString, payloads)), rounds=rounds)
+
+
 @each_workload
 def test_decode_against_upb(race, name):
-    payloads, cls = workload(name)
-    race(
-        "decode 16 MB from a list; upb, parsing only",
-        name,
-        decoder(cls, payloads),
-        lambda: all(map(cls.FromString, payloads)),
-        rounds=3,
-    )
+    race_upb(race, "decode 16 MB from a list; upb, parsing only", name, rounds=3)
 
 
 @each_workload
@@ -136,14 +134,7 @@ def test_everyday_to_a_table(race, name):
 
 @pytest.mark.parametrize("name", EVERYDAY)
 def test_everyday_against_upb(race, name):
-    payloads, cls = workload(name)
-    race(
-        "everyday; upb, parsing only",
-        name,
-        decoder(cls, payloads),
-        lambda: all(map(cls.FromString, payloads)),
-        rounds=5,
-    )
+    race_upb(race, "everyday; upb, parsing only", name, rounds=5)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is of x86-64")
