@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwire.columns import Strings
 from shardwire.columns.arrays import Array, take
-from shardwire.columns.distinct import distinct_lists
+from shardwire.columns.distinct import distinct_values
 from shardwire.schema import EnumSchema
 
 _DIGITS = re.compile(r"-?[0-9]{1,10}")
@@ -15,7 +15,7 @@ _DIGITS = re.compile(r"-?[0-9]{1,10}")
 
 def names_of(enum: EnumSchema, numbers: Array) -> Strings:
     own_names = {number: name for name, number in reversed(list(enum.numbers.items()))}
-    firsts, codes = distinct_lists(numbers, np.arange(len(numbers) + 1))
+    firsts, codes = distinct_values(numbers)
     distinct = Strings.from_list(own_names.get(number, str(number)) for number in numbers[firsts].tolist())
     names: Strings = take(distinct, codes)
     return names
